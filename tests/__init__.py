@@ -1,0 +1,1 @@
+"""A regular package, so that no installed `tests` can take its place."""

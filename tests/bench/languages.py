@@ -22,7 +22,7 @@ from jaild import locations
 from jaild.policy import installed
 from jaild.policy.languages import Language, Languages
 from jaild.policy.load import load_policy
-from tests.languages.programs import PROGRAMS
+from tests.guest.languages.programs import PROGRAMS
 from tests.support import Host, Mcp
 
 BARE = tomllib.loads(Path(__file__).with_name("bare_commands.toml").read_text())

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.node.tools import inspector_command
+from tests.frontend.node_tools import inspector_command
 from tests.support import JAILD
 
 STEPS = [

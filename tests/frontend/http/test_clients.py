@@ -11,8 +11,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.http.service import LEGACY, MODERN, bearer
-from tests.node.tools import conformance_command, inspector_command
+from tests.frontend.http.service import LEGACY, MODERN, bearer
+from tests.frontend.node_tools import conformance_command, inspector_command
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from jaild.supervisor.audit import REFUSALS_PER_MINUTE, Audit
-from tests.service.helpers import fails, pieces, refused, succeeds
+from tests.supervisor.helpers import fails, pieces, refused, succeeds
 from tests.support import new_user
 
 

@@ -7,7 +7,7 @@ from trio.testing import wait_all_tasks_blocked
 from jaild.policy.config import Host
 from jaild.supervisor import pacing
 from jaild.supervisor.admission import MAX_WAITING_PER_USER, Admission
-from tests.service.helpers import refused
+from tests.supervisor.helpers import refused
 
 A, B, C = (("tenant", user) for user in "abc")
 

@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from jaild.supervisor import freezer
-from tests.service.helpers import SMALL, fails, leftovers, refused, sh, succeeds
+from tests.supervisor.helpers import SMALL, fails, leftovers, refused, sh, succeeds
 from tests.support import JAILD, Host, children_of, is_running, new_user, until
 
 # Two files that are always changed in the same order, and a database that is always in mid-transaction.

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.http.service import PUBLIC_URL, ask
-from tests.node.tools import modules, node_command
+from tests.frontend.http.service import PUBLIC_URL, ask
+from tests.frontend.node_tools import modules, node_command
 from tests.support import until
 
 MIB = 1 << 20
@@ -133,7 +133,7 @@ def test_a_download_that_cannot_finish_is_never_taken_for_whole(host, service, t
 
 def test_a_person_uploads_and_downloads_in_chromium(host, service, user, token, tmp_path):
     chromium = shutil.which("chromium")
-    assert chromium, "install the packages in tests/http/packages.txt"
+    assert chromium, "install the packages in tests/frontend/http/packages.txt"
     name, content = "<img src=x>$path é.html", b"<script>document.title = 'ran'</script>" + random.randbytes(5 * MIB)
     (tmp_path / "chosen").write_bytes(content)
     service.call(token, "write_file", filepath=name, content="old")

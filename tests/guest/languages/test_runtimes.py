@@ -3,7 +3,7 @@
 import pytest
 
 from jaild.policy.languages import Languages
-from tests.languages.programs import PROGRAMS, case
+from tests.guest.languages.programs import PROGRAMS, case
 from tests.support import Host
 
 GO = 'package main\nimport ("fmt"; "runtime"; "runtime/debug")\nfunc main() { %s }'

@@ -7,7 +7,7 @@ import signal
 import pytest
 import trio
 
-from tests.service.helpers import SMALL, fails, refused, sh
+from tests.supervisor.helpers import SMALL, fails, refused, sh
 from tests.support import Host, until
 
 CONFIG = """

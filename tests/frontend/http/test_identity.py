@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.http.service import JSON_HEADERS, LEGACY, MODERN, SHARED_TOKEN, Service, ask, bearer, new_token
+from tests.frontend.http.service import JSON_HEADERS, LEGACY, MODERN, SHARED_TOKEN, Service, ask, bearer, new_token
 from tests.support import new_user, until
 
 

@@ -5,7 +5,7 @@ import http.client
 
 import pytest
 
-from tests.http.service import JSON_HEADERS, LEGACY, MODERN, Reply, Service, bearer, new_token, tool_call
+from tests.frontend.http.service import JSON_HEADERS, LEGACY, MODERN, Reply, Service, bearer, new_token, tool_call
 from tests.support import Host, pids_of, unique_sleep, until
 
 PING = {"id": 1, "method": "ping"}

@@ -11,7 +11,7 @@ import trio.testing
 from jaild.frontend.http.refusals import HttpError
 from jaild.frontend.http.shares import Shares
 from jaild.frontend.http.turns import Turns
-from tests.http.service import JSON_HEADERS, Service, bearer, new_token, tool_call
+from tests.frontend.http.service import JSON_HEADERS, Service, bearer, new_token, tool_call
 from tests.support import JAILD, new_user, until
 
 MIB = 1 << 20

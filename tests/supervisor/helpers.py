@@ -1,4 +1,4 @@
-"""Requests as any Unix account, and other things that the service's tests share."""
+"""Requests as any Unix account, and other things that the supervisor's tests share."""
 
 import contextlib
 import io

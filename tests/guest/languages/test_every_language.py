@@ -3,7 +3,7 @@
 import re
 
 from jaild.policy.languages import Languages
-from tests.languages.programs import PROGRAMS, each
+from tests.guest.languages.programs import PROGRAMS, each
 
 
 def files_of(mcp):

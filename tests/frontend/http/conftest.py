@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.http.service import PUBLIC_URL, SHARED_TOKEN, Service, ask, new_token
+from tests.frontend.http.service import PUBLIC_URL, SHARED_TOKEN, Service, ask, new_token
 from tests.support import new_user
 
 

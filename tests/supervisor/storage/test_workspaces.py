@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from jaild.client import JaildError
-from tests.service.helpers import exported, fails, leftovers, pieces, refused, sh, succeeds, tar_of
+from tests.supervisor.helpers import exported, fails, leftovers, pieces, refused, sh, succeeds, tar_of
 from tests.support import is_running, new_user, pids_of, unique_sleep, until
 
 AWKWARD_TREE = r"""

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service.helpers import SMALL
+from tests.supervisor.helpers import SMALL
 from tests.support import Host, new_user
 
 

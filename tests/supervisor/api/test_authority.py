@@ -10,7 +10,7 @@ from jaild.protocol import operations as op
 from jaild.protocol.results import Catalog
 from jaild.supervisor.authority import Authority, Peer, identify
 from jaild.supervisor.operations import TABLE
-from tests.service.helpers import ask, refused, tar_of
+from tests.supervisor.helpers import ask, refused, tar_of
 from tests.support import new_user
 
 OWNER, STRANGER = 64101, 64102  # uids with no account
