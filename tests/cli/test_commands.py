@@ -104,3 +104,15 @@ def test_cp_out_stops_at_a_file_that_only_seems_huge(tmp_path):
         small.cli("run", "-c", "truncate -s 100M holes", check=True)
         assert "sparse" in small.cli("cp", ":holes", tmp_path).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_root_writes_no_export_or_backup_through_another_accounts_entry(host, mcp, tmp_path):
+    mcp.write("f", "x")
+    (target := tmp_path / "target").write_text("root's own")
+    (link := tmp_path / "planted.tar").symlink_to(target)
+    (folder := tmp_path / "planted").mkdir()
+    for path in (link, folder):
+        os.lchown(path, 65534, 65534)
+    assert "another account" in host.cli("workspace", "export", mcp.user, link).stderr
+    assert "another account" in host.cli("backup", folder).stderr
+    assert target.read_text() == "root's own" and not list(folder.iterdir())

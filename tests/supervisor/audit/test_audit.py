@@ -102,3 +102,16 @@ async def test_metrics_count_runs_and_show_a_tenant_only_its_own(service, root, 
     assert (values["jaild_run_seconds_count", None], values["jaild_sessions", None]) == (3, 1)
     everything = succeeds(service.cli("metrics"))
     assert tenant in everything and "jaild_host_disk_spare_bytes" in everything and name not in everything
+
+
+async def test_a_flood_of_file_writes_is_counted_and_pushes_no_run_out(tmp_path):
+    audit = Audit(str(tmp_path), 4 << 20)
+    audit.record("run", ("t", "quiet"), status="ok", language="sh")
+    for _ in range(20_000):
+        audit.record("file_write", ("t", "loud"), path="x" * 256, status="ok")
+    audit.record("file_write", ("t", "quiet"), path="mine", status="ok")
+    audit.sum_up_refusals()
+    await audit.flush()
+    first, *loud, mine, omitted = map(json.loads, (tmp_path / "audit.jsonl").read_text().splitlines())
+    assert (first["event"], mine["path"], omitted["event"]) == ("run", "mine", "entries_omitted")
+    assert len(loud) + omitted["count"] == 20_000 and len(loud) < 2000

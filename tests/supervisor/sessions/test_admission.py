@@ -131,3 +131,12 @@ async def test_lasting_work_that_waited_still_leaves_a_quarter_to_calls(autojump
             admission.leave(ticket)
         assert admission.total == 3
         nursery.cancel_scope.cancel()
+
+
+async def test_the_last_places_are_kept_for_users_who_have_none(autojump_clock):
+    admission = Admission(Host(jails=16))
+    with trio.move_on_after(1):
+        for _ in range(16):
+            await admission.enter(("t", "greedy"), 16)
+    assert admission.total == 14
+    assert (await admission.enter(("t", "late"), 8)).granted.is_set()

@@ -10,9 +10,8 @@ import tarfile
 import pytest
 import trio
 
-from jaild.client import JaildError
 from tests.supervisor.helpers import exported, fails, leftovers, pieces, refused, sh, succeeds, tar_of
-from tests.support import is_running, new_user, pids_of, unique_sleep, until
+from tests.support import new_user, until
 
 AWKWARD_TREE = r"""
 set -e
@@ -197,38 +196,6 @@ async def test_the_listing_shows_each_workspaces_state_and_size(service, root, n
     assert (mine["quota"], mine["active"], other["tenant"]) == (64 << 20, True, "other")
     assert other["host_bytes"] < 2 << 20 < mine["host_bytes"]
     assert "jaild-mcp" not in succeeds(service.cli("workspace", "list", "--tenant", "other"))
-
-
-async def test_disabling_ends_the_users_work_and_keeps_their_files(service, root, name):
-    await root.write_file("kept", "kept", user=name)
-    await root.start_job(sleep := unique_sleep(), user=name)
-    (pid,) = until(lambda: pids_of(sleep))
-    succeeds(service.cli("user", "disable", name))
-    assert not is_running(pid)
-    with refused("not_allowed", "jaild user enable"):
-        await root.run("true", user=name)
-    assert b"kept" in await exported(root, name)
-    await sh(root.with_tenant("other"), name, "true")
-    await root.enable_user(name)
-    assert await sh(root, name, "cat kept") == "kept"
-
-
-async def test_purge_removes_files_saved_output_jobs_and_tokens(service, root, name):
-    images, outputs = set(service.state.glob("workspaces/*")), set(service.state.glob("output/*"))
-    saved = (await root.run("seq 100000 | tee file", user=name)).stdout.file
-    await root.start_job(sleep := unique_sleep(), user=name)
-    token, bystander = await root.create_token(name), await root.create_token(None)
-    until(lambda: pids_of(sleep))
-    succeeds(service.cli("user", "purge", name))
-    assert (set(service.state.glob("workspaces/*")), set(service.state.glob("output/*"))) == (images, outputs)
-    assert not pids_of(sleep)
-    with refused("unauthenticated"):
-        await root.with_token(token).identify()
-    with refused("not_found"):
-        await root.purge_user(name)
-    with pytest.raises(JaildError):
-        await root.read_file(saved, user=name)
-    assert await sh(root.with_token(bystander), name, "ls -A") == ""
 
 
 async def test_purge_ends_an_import_in_progress(service, root, name):

@@ -108,3 +108,8 @@ def test_stopping_the_session_cancels_running_and_waiting_calls(small):
     assert not pids_of(command)
     outputs = [small.finish(request).has(status="cancelled")["stdout"] for request in requests]
     assert sorted(outputs) == [""] * 2 + ["begun\n"] * 8
+
+
+def test_the_hosts_memory_bound_is_not_blamed_on_the_jails_limit():
+    with Host(config='[host]\nmemory = "192MiB"') as host:
+        host.mcp().python("x = b'x' * (400 << 20)").has(status="out_of_memory").notes("the host ran out of memory")

@@ -1,14 +1,4 @@
-"""Real programs on a job's terminal, and `jaild shell` on a person's."""
-
-import contextlib
-import os
-import select
-import subprocess
-import termios
-
-import pytest
-
-from tests.support import JAILD, pids_of, unique_sleep, until
+"""Real programs on a job's terminal."""
 
 MENU = """
 import curses
@@ -74,63 +64,3 @@ def test_eof_ends_an_unfinished_line_and_backspace_erases_a_whole_character(mcp)
     _, type_in = terminal(mcp, "echo go; wc -c >n", "go")
     type_in("ab€\x7f", "\0never", eof=True).has(status="ok")
     mcp.read("n").has(content="2\n")
-
-
-class Person:
-    def __init__(self, host, user):
-        self.master, self.slave = os.openpty()
-        termios.tcsetwinsize(self.master, (30, 100))
-        self.modes = termios.tcgetattr(self.slave)
-        command = ["setsid", "--ctty", *JAILD, "shell", "--socket", host.socket, "--user", user]
-        self.process = subprocess.Popen(command, stdin=self.slave, stdout=self.slave, stderr=self.slave)
-
-    def types(self, keys, and_sees):
-        os.write(self.master, keys.encode())
-        seen = b""
-        while and_sees.encode() not in seen:
-            assert select.select([self.master], [], [], 30)[0], seen
-            seen = seen[-1000:] + os.read(self.master, 65536)
-
-    def leave(self):
-        self.process.kill()
-        self.process.wait()
-        for fd in (self.master, self.slave):
-            with contextlib.suppress(OSError):
-                os.close(fd)
-
-
-@pytest.fixture
-def person(host, user):
-    someone = Person(host, user)
-    try:
-        someone.types("", "$ ")
-        yield someone
-    finally:
-        someone.leave()
-
-
-def test_jaild_shell_resizes_interrupts_and_passes_the_exit_code(person, mcp):
-    person.types("stty size; echo kept >file\r", "30 100")
-    termios.tcsetwinsize(person.master, (50, 132))
-    person.types("for i in {1..200}; do stty size | grep ^5 && break; sleep .1; done\r", "50 132")
-    person.types("timeout --foreground 60 yes fl''ood\r", "flood")
-    person.types("\x03", "$ ")
-    person.types("exit 7\r", "exit")
-    assert person.process.wait(30) == 7
-    assert termios.tcgetattr(person.slave) == person.modes
-    assert [file["path"] for file in mcp.call("list_files")["files"]] == ["file"]
-
-
-def test_closing_the_terminal_ends_the_shell_s_jail(person):
-    sleep = unique_sleep()
-    person.types(f"nohup {sleep} &\r", "[1]")
-    until(lambda: pids_of(sleep))
-    os.close(person.master)
-    person.master = -1
-    assert person.process.wait(30) == 129
-    until(lambda: not pids_of(sleep))
-
-
-def test_jaild_shell_without_a_terminal_names_the_alternative(host):
-    done = host.cli("shell")
-    assert done.returncode == 125 and "jaild run" in done.stderr

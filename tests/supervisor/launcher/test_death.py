@@ -1,0 +1,35 @@
+"""What the launcher's death costs."""
+
+import os
+import shutil
+import signal
+
+from tests.support import JAILD, ROOT, Host, is_running, until
+
+
+def test_a_dead_launcher_costs_only_the_calls_in_progress():
+    with Host() as host:
+        mcp = host.mcp()
+        mcp.sh("echo 1 >f").prints("")
+        launcher = host.launcher()
+        os.kill(launcher, signal.SIGKILL)
+        until(lambda: not is_running(launcher))
+        until(lambda: "[]" in host.cli("ps", "--all", "--json").stdout or not mcp.sh("true").is_error)
+        mcp.sh("cat f").prints("1\n")
+
+
+def test_a_launcher_that_dies_just_after_a_fork_leaves_no_jail_waiting(tmp_path):
+    for folder in ("jaild", "policies"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    launcher, marker = tmp_path / "jaild/jail/launcher.py", tmp_path / "die"
+    fork = "                    return pid\n"
+    die = f"                    os.path.exists({str(marker)!r}) and os._exit(1)\n"
+    assert fork in launcher.read_text()
+    launcher.write_text(launcher.read_text().replace(fork, die + fork))
+    with Host(command=[*JAILD[:-1], str(tmp_path)]) as host:
+        mcp = host.mcp()
+        marker.touch()
+        mcp.call("eval_code", language="sh", code="true").refused("launcher", "sandbox_error")
+        marker.unlink()
+        until(lambda: all("/jaild-" in path[path.rindex("/") :] for path in host.cgroups()), "its cgroup to go", 5)
+        mcp.sh("echo 1").prints("1\n")
