@@ -3,13 +3,13 @@ import sys
 import click
 import trio
 
+from jaild.admin.doctor.cures import diagnose
+from jaild.admin.doctor.examine import examine
+from jaild.admin.doctor.findings import Finding
+from jaild.admin.install.health import service_is_down
 from jaild.cli._common import harmless, json_option, print_json, socket_option
 from jaild.cli._embedded import reach_supervisor
 from jaild.client import Client
-from jaild.doctor.cures import diagnose
-from jaild.doctor.examine import examine
-from jaild.doctor.findings import Finding
-from jaild.doctor.service import service_is_down
 from jaild.errors import JaildError
 
 

@@ -1,8 +1,8 @@
 import click
 
 from jaild import __version__
-from jaild.install import access, layout
-from jaild.install.install import install
+from jaild.admin.install import access, layout
+from jaild.admin.install.install import install
 
 
 @click.command("install")

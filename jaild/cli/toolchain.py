@@ -6,12 +6,12 @@ import signal
 
 import click
 
+from jaild.admin.toolchains import store
+from jaild.admin.toolchains.commands import say
+from jaild.admin.toolchains.install import in_order, install
 from jaild.errors import JaildError
 from jaild.policy.config import load_config
 from jaild.policy.languages import Language, Languages
-from jaild.toolchains import store
-from jaild.toolchains.commands import say
-from jaild.toolchains.install import in_order, install
 
 _config = click.option("--config", metavar="FILE", help="The jaild.toml that names your own language files.")
 

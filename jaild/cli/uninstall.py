@@ -1,7 +1,7 @@
 import click
 
 from jaild import locations
-from jaild.install.uninstall import uninstall
+from jaild.admin.install.uninstall import uninstall
 
 
 @click.command("uninstall")

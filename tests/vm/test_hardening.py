@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from jaild import locations
-from jaild.install import files, layout
+from jaild.admin.install import files, layout
 from tests.vm.machine import FrontEnd, Machine, printed, until
 
 pytestmark = pytest.mark.vm

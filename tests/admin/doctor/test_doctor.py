@@ -4,7 +4,7 @@ import subprocess
 import msgspec
 import pytest
 
-from jaild.doctor import cures, isolation, probe
+from jaild.admin.doctor import cures, isolation, probe
 from jaild.errors import JaildError
 from jaild.jail.steps import step
 from tests.support import JAILD, Host

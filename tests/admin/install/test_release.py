@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from jaild import __version__
+from jaild.admin.install import release
 from jaild.errors import JaildError
-from jaild.install import release
 from tests.support import ROOT, Host
 
 NOBODY = 65534
@@ -41,7 +41,8 @@ def test_a_release_holds_the_front_ends_libraries_and_no_test_tool(built):
 
 
 def test_a_release_can_install_itself_again(built, tmp_path):
-    again = "import pathlib, sys; from jaild.install import release; print(release.build(pathlib.Path(sys.argv[1])))"
+    again = "import pathlib, sys; from jaild.admin.install import release"
+    again += "; print(release.build(pathlib.Path(sys.argv[1])))"
     copy = Path(subprocess.check_output([built / "bin/python", "-I", "-c", again, tmp_path], text=True).strip())
     assert {each.name for each in copy.glob("lib/*/*/*")} == {each.name for each in built.glob("lib/*/*/*")}
 

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import trio
 
-from jaild.install.snapshot import IndexSnapshot
+from jaild.admin.install.snapshot import IndexSnapshot
 from tests.support import Host
 
 

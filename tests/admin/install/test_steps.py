@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from jaild.admin.install import access, files, http, layout, takeover
+from jaild.admin.install.changes import Changes
 from jaild.errors import JaildError
-from jaild.install import access, files, http, layout, takeover
-from jaild.install.changes import Changes
 from tests.support import JAILD, Host
 
 NOBODY = 65534

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from jaild import accounts, locations
-from jaild.install import layout
+from jaild.admin.install import access, layout
 
 UNITS = Path(locations.UNITS)
 
@@ -51,6 +51,11 @@ def test_the_installer_knows_every_shipped_file() -> None:
 def test_the_units_use_the_default_paths() -> None:
     assert f"ListenStream={locations.SOCKET}\n" in (UNITS / layout.SOCKET).read_text()
     assert f"StateDirectory={Path(locations.STATE).relative_to('/var/lib')}\n" in (UNITS / layout.SERVICE).read_text()
+
+
+def test_the_socket_runs_the_module_that_admits_accounts() -> None:
+    """The unit ignores that command's failure, so a stale name would lock them out in silence."""
+    assert f" -m {access.__name__}\n" in (UNITS / layout.SOCKET).read_text()
 
 
 def test_the_supervisors_unit_forbids_no_call_that_a_jail_may_make() -> None:

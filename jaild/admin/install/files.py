@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from jaild import locations
+from jaild.admin.install import access, http, layout
+from jaild.admin.install.changes import Content
 from jaild.errors import JaildError, quote
-from jaild.install import access, http, layout
-from jaild.install.changes import Content
 from jaild.policy.config import load_config
 
 

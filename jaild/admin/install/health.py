@@ -1,7 +1,7 @@
 """Notices an installed service that is down, which an embedded supervisor would otherwise cover up."""
 
-from jaild.doctor.findings import Finding
-from jaild.install import host, layout
+from jaild.admin.doctor.findings import Finding
+from jaild.admin.install import host, layout
 
 
 def service_is_down() -> Finding | None:

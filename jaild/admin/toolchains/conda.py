@@ -5,8 +5,8 @@ import json
 import os
 from collections.abc import Sequence
 
-from jaild.toolchains import apt
-from jaild.toolchains.commands import run, say
+from jaild.admin.toolchains import apt
+from jaild.admin.toolchains.commands import run, say
 
 RATTLER = "py-rattler==0.30.0"
 _PYTHON = "/usr/bin/python3"

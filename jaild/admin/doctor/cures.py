@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from jaild.doctor.findings import Finding
+from jaild.admin.doctor.findings import Finding
 from jaild.errors import JaildError
 
 Sysctl = Callable[[str], str | None]

@@ -4,10 +4,10 @@ import glob
 import os
 import shutil
 
+from jaild.admin.toolchains import apt
+from jaild.admin.toolchains.commands import output, run, say
 from jaild.errors import JaildError
 from jaild.policy.recipe import DebianRoot
-from jaild.toolchains import apt
-from jaild.toolchains.commands import output, run, say
 
 
 def install(root: DebianRoot, prefix: str, scratch: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaild.toolchains.commands import run, say
+from jaild.admin.toolchains.commands import run, say
 
 
 def install(pins: Sequence[str], prefix: str, scratch: str) -> dict[str, str]:

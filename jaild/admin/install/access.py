@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable
 
 from jaild import locations
-from jaild.install import layout
+from jaild.admin.install import layout
 
 # From linux/posix_acl.h and linux/posix_acl_xattr.h.
 _VERSION = 2

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 
 from jaild import locations
+from jaild.admin.toolchains.commands import run, say
 from jaild.errors import JaildError
-from jaild.toolchains.commands import run, say
 
 
 def _builds() -> str:

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 import msgspec
 
 from jaild import locations
+from jaild.admin.toolchains import apt, conda, debian_root, npm, store
+from jaild.admin.toolchains.commands import run, say
 from jaild.errors import JaildError
 from jaild.policy import installed
 from jaild.policy.languages import Language, Languages
 from jaild.policy.recipe import Recipe
-from jaild.toolchains import apt, conda, debian_root, npm, store
-from jaild.toolchains.commands import run, say
 
 
 def in_order(languages: Languages, names: Iterable[str]) -> list[Language]:

@@ -3,8 +3,8 @@
 import shutil
 from contextlib import suppress
 
-from jaild.install import host, layout
-from jaild.install.changes import Changes
+from jaild.admin.install import host, layout
+from jaild.admin.install.changes import Changes
 
 
 def uninstall() -> bool:

@@ -7,8 +7,8 @@ import re
 import time
 from pathlib import Path
 
+from jaild.admin.install import host, layout
 from jaild.errors import JaildError, quote
-from jaild.install import host, layout
 
 _PATIENCE = 180  # seconds
 _LISTEN = "0A"

@@ -22,8 +22,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaild import __version__, locations
+from jaild.admin.install import layout
 from jaild.errors import JaildError
-from jaild.install import layout
 
 _ENTRY_POINTS = {"jaild": "main", "jaild-mcp": "main_mcp"}
 _FROM_A_VENV = "Install jaild with pip into a virtual environment made by /usr/bin/python3, as docs/install.md shows."

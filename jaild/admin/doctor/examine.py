@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import msgspec
 
+from jaild.admin.doctor import cures, isolation
+from jaild.admin.doctor.findings import Finding, judge
 from jaild.client import Client, RunResult
-from jaild.doctor import cures, isolation
-from jaild.doctor.findings import Finding, judge
 from jaild.errors import JaildError
 from jaild.policy.sizes import Size
 

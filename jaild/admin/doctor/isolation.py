@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from jaild import locations
-from jaild.doctor.findings import Finding, judge
+from jaild.admin.doctor.findings import Finding, judge
 
 NAMESPACES = ["user", "mnt", "net", "pid", "ipc", "uts", "cgroup"]
 HOST_PATHS = ["/etc/shadow", "/root", "/home", "/sys/fs/cgroup", locations.CONFIG, locations.SOCKET, locations.STATE]

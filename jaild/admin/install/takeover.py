@@ -8,8 +8,8 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
+from jaild.admin.install import host
 from jaild.errors import JaildError
-from jaild.install import host
 
 _PATIENCE = 120  # seconds
 

@@ -6,8 +6,8 @@ import os
 import shutil
 from collections.abc import Iterable
 
+from jaild.admin.toolchains.commands import output, run, say
 from jaild.errors import JaildError
-from jaild.toolchains.commands import output, run, say
 
 _APT_GET = ("apt-get", "-q", "-y", "-o", "DPkg::Lock::Timeout=600", "-o", "Dpkg::Use-Pty=0")
 

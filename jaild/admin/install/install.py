@@ -10,12 +10,12 @@ from pathlib import Path
 import trio
 
 from jaild import locations
+from jaild.admin.doctor.cures import diagnose
+from jaild.admin.install import access, files, host, http, layout, release, takeover
+from jaild.admin.install.changes import Changes
+from jaild.admin.install.snapshot import IndexSnapshot
 from jaild.client import Client
-from jaild.doctor.cures import diagnose
 from jaild.errors import JaildError
-from jaild.install import access, files, host, http, layout, release, takeover
-from jaild.install.changes import Changes
-from jaild.install.snapshot import IndexSnapshot
 from jaild.policy.config import load_config
 from jaild.protocol.identity import DEFAULT_USER
 
