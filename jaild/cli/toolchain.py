@@ -1,15 +1,10 @@
 """`jaild toolchain`: list and install the languages."""
 
 import json
-import os
-import signal
 
 import click
 
-from jaild.admin.toolchains import store
-from jaild.admin.toolchains.commands import say
-from jaild.admin.toolchains.install import in_order, install
-from jaild.errors import JaildError
+from jaild.admin.toolchains.batch import install_languages
 from jaild.policy.config import load_config
 from jaild.policy.languages import Language, Languages
 
@@ -48,41 +43,7 @@ def install_command(names: tuple[str, ...], everything: bool, force: bool, confi
     """Install the named languages, or bring them up to date. A running service sees them at once."""
     if not names and not everything:
         raise click.UsageError("Name a language, or pass --all. `jaild toolchain list` shows them.")
-    directory = load_config(config).languages
-    languages = Languages(directory)
-    named = [languages.find(name).name for name in names] + (list(languages.all) if everything else [])
-    order = in_order(languages, named)
-    if os.geteuid() != 0:
-        raise JaildError("not_allowed", "Installing a toolchain needs root: run this command with sudo.")
-    os.umask(0o022)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as for Ctrl-C, which removes the unfinished folder
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    failed: list[str] = []
-    with store.locked():
-        for language in order:
-            try:
-                if broken := [need for need in language.install.needs if need in failed]:
-                    raise JaildError("unavailable", f"It needs {broken[0]}, which failed.")
-                install(languages, language, force and language.name in named)
-                _confirm(Languages(directory).all[language.name])
-            except (JaildError, OSError) as error:
-                say(f"{language.name}: {error}")
-                failed.append(language.name)
-    if failed:
-        again = f"jaild toolchain install {' '.join(failed)}"
-        raise JaildError(
-            "unavailable", f"Not installed: {', '.join(failed)}. Mend the cause above, then run `{again}`."
-        )
-
-
-def _confirm(language: Language) -> None:
-    for path in language.requires:
-        if not os.path.exists(path):
-            raise JaildError(
-                "unavailable", f"{path} is still missing. Install it, or mend [install] in the language's file."
-            )
-    say(" ".join(filter(None, (language.name, language.version(), "is installed"))))
+    install_languages(load_config(config).languages, names, everything=everything, force=force)
 
 
 def _describe(language: Language) -> dict[str, object]:

@@ -1,0 +1,1 @@
+"""Lets jails install from the package index that the host's own pip or npm uses."""

@@ -1,0 +1,49 @@
+"""Installs several languages in one go, and carries on past those that fail."""
+
+import os
+import signal
+from collections.abc import Iterable
+
+from jaild.admin.toolchains import store
+from jaild.admin.toolchains.commands import say
+from jaild.admin.toolchains.install import in_order, install
+from jaild.errors import JaildError
+from jaild.policy.languages import Language, Languages
+
+
+def install_languages(directory: str, names: Iterable[str], *, everything: bool, force: bool) -> None:
+    """`directory` holds the operator's own language files. `force` spares what is only needed by a named one."""
+    languages = Languages(directory)
+    named = [languages.find(name).name for name in names] + (list(languages.all) if everything else [])
+    order = in_order(languages, named)
+    if os.geteuid() != 0:
+        raise JaildError("not_allowed", "Installing a toolchain needs root: run this command with sudo.")
+    os.umask(0o022)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as for Ctrl-C, which removes the unfinished folder
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    failed: list[str] = []
+    with store.locked():
+        for language in order:
+            try:
+                if broken := [need for need in language.install.needs if need in failed]:
+                    raise JaildError("unavailable", f"It needs {broken[0]}, which failed.")
+                install(languages, language, force and language.name in named)
+                _confirm(Languages(directory).all[language.name])
+            except (JaildError, OSError) as error:
+                say(f"{language.name}: {error}")
+                failed.append(language.name)
+    if failed:
+        again = f"jaild toolchain install {' '.join(failed)}"
+        raise JaildError(
+            "unavailable", f"Not installed: {', '.join(failed)}. Mend the cause above, then run `{again}`."
+        )
+
+
+def _confirm(language: Language) -> None:
+    for path in language.requires:
+        if not os.path.exists(path):
+            raise JaildError(
+                "unavailable", f"{path} is still missing. Install it, or mend [install] in the language's file."
+            )
+    say(" ".join(filter(None, (language.name, language.version(), "is installed"))))
