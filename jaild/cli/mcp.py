@@ -2,6 +2,7 @@ import logging
 import os
 import signal
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -13,11 +14,11 @@ from jaild.cli._embedded import reach_supervisor
 from jaild.cli._http_flags import http_options, http_settings, refuse_http_flags
 from jaild.client import Client
 from jaild.errors import JaildError
-from jaild.frontend.http.link_tool import FILE_LINK
 from jaild.frontend.http.settings import Settings
-from jaild.frontend.options import Options
-from jaild.frontend.toolbox import Caller, Toolbox
-from jaild.frontend.tools import TOOLS
+from jaild.frontend.mcp.link_tool import FILE_LINK
+from jaild.frontend.mcp.options import Options
+from jaild.frontend.mcp.toolbox import Caller, Toolbox
+from jaild.frontend.mcp.tools import TOOLS
 from jaild.jail.credentials import become_account
 from jaild.policy.languages import Languages
 from jaild.protocol.identity import check_name
@@ -171,8 +172,9 @@ def _give_up_root() -> None:
 
 
 def _serve_stdio(toolbox: Toolbox, options: Options, socket: str | None) -> None:
-    from jaild.frontend.server import build_server  # importing mcp takes a second, which --help need not wait for
-    from jaild.frontend.stdio import serve_stdio
+    # Importing mcp takes a second, which --help need not wait for.
+    from jaild.frontend.mcp.server import build_server
+    from jaild.frontend.mcp.stdio import serve_stdio
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it holds no state, and closed connections cancel its calls
     with reach_supervisor(socket) as path:
@@ -189,7 +191,8 @@ def _serve_http(toolbox: Toolbox, options: Options, socket: str | None, settings
         logging.warning("tokens will cross the network in clear text: add --tls-cert and --tls-key, or a TLS proxy")
 
     from jaild.frontend.http.serve import serve_http
+    from jaild.frontend.mcp.endpoint import open_mcp
 
     with reach_supervisor(socket) as path:
         _give_up_root()
-        trio.run(serve_http, toolbox, path, options.user, settings, listener)
+        trio.run(serve_http, [partial(open_mcp, toolbox)], path, options.user, settings, listener)

@@ -10,7 +10,7 @@ from jaild import locations
 from jaild.cli._common import harmless, json_option, print_json, user_option, with_client
 from jaild.client import Client
 from jaild.errors import JaildError
-from jaild.frontend.results import workspace_run_result
+from jaild.frontend.mcp.results import workspace_run_result
 from jaild.policy.languages import Languages
 from jaild.protocol.operations import MAX_CODE
 

@@ -1,1 +1,1 @@
-"""The MCP tools and transports. Runs with no privilege, holds no state, and reaches the supervisor by `client`."""
+"""What agents talk to. Runs with no privilege, holds no state, and reaches the supervisor by `client`."""

@@ -10,8 +10,8 @@ import msgspec
 from jaild import locations
 from jaild.egress import stub
 from jaild.errors import JaildError
-from jaild.frontend import results, screen, stdio
-from jaild.frontend.tools import TOOLS
+from jaild.frontend.mcp import results, screen, stdio
+from jaild.frontend.mcp.tools import TOOLS
 from jaild.policy import tomlfile
 from jaild.policy.config import load_config
 from jaild.policy.languages import Language

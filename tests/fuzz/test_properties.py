@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaild.errors import JaildError
-from jaild.frontend.stdio import BadMessage, Lines
-from jaild.frontend.tools import TOOLS
+from jaild.frontend.mcp.stdio import BadMessage, Lines
+from jaild.frontend.mcp.tools import TOOLS
 from jaild.guest.paths import Location
 from jaild.policy.network import Rule
 from jaild.policy.sizes import Size

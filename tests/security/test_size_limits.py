@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from jaild.frontend.stdio import MAX_MESSAGE
+from jaild.frontend.mcp.stdio import MAX_MESSAGE
 from jaild.guest.files import MAX_EDIT
 from jaild.policy.tomlfile import MAX_FILE
 from jaild.protocol import files, framing, orders

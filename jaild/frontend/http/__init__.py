@@ -1,1 +1,4 @@
-"""MCP over streamable HTTP, and file links. Runs with no privilege; only `listener` is used before root is given up."""
+"""An HTTP service for any API (see `api`), with file links, metrics and a health check of its own.
+
+Runs with no privilege; only `listener` is used before root is given up.
+"""

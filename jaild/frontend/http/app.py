@@ -1,66 +1,59 @@
-"""Every address that the service answers, and the checks that come before each."""
+"""Leads each request through the common checks to an API's handler, or to one of the service's own."""
 
-import functools
 import logging
+from collections.abc import Sequence
 
 import trio
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from jaild.client import Client
 from jaild.errors import JaildError, quote
 from jaild.frontend.http import links, transfers
-from jaild.frontend.http.endpoint import Endpoint
+from jaild.frontend.http.api import Api, Commons, Handler
 from jaild.frontend.http.exchange import Exchange
 from jaild.frontend.http.hosts import Hosts
-from jaild.frontend.http.identity import Gate
-from jaild.frontend.http.refusals import HttpError, refusal, require_method
+from jaild.frontend.http.refusals import HttpError, Wording, as_plain_text, refusal_for, require_method
 from jaild.frontend.http.settings import Settings
-from jaild.frontend.http.shares import Shares
-from jaild.frontend.toolbox import Caller
 
-MAX_BYTES_HELD = 256 << 20
-_MCP = ("/mcp", "/mcp/")
+_HEALTH = "/healthz"
 _HEALTH_SECONDS = 5
 
 log = logging.getLogger("jaild")
 
 
 class App:
-    def __init__(self, endpoint: Endpoint, client: Client, gate: Gate, settings: Settings, max_requests: int) -> None:
-        self._endpoint, self._client, self._gate, self._settings = endpoint, client, gate, settings
-        self._hosts = Hosts(settings.allowed_hosts)
-        self._links = links.Links(settings.link_lifetime)
-        self._requests = Shares(max_requests, "requests in progress")
-        self._memory = Shares(MAX_BYTES_HELD, "large requests and transfers")
+    def __init__(self, apis: Sequence[Api], commons: Commons, settings: Settings) -> None:
+        self._apis, self._commons = apis, commons
+        self._hosts, self._timeout = Hosts(settings.allowed_hosts), settings.request_timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # a WebSocket
             scope["state"]["hang_up"]()
             return
-        exchange = Exchange(scope, receive, send, self._settings.request_timeout)
+        exchange = Exchange(scope, receive, send, self._timeout)
+        handler, wording = self._route(scope["path"])
         try:
-            await self._route(exchange, scope["path"])
+            if scope["path"] != _HEALTH:  # a load balancer asks by address, and learns nothing else
+                self._check_host_and_origin(exchange.request)
+            await handler(exchange)
         except JaildError as error:
             log.info("refused a request from %s: %s", scope["client"][0], quote(error.message))
             if exchange.status is None:  # or else the client learns of it from a response that is cut short
-                await exchange.respond(refusal(error, as_json_rpc=scope["path"] in _MCP))
+                await exchange.respond(wording(refusal_for(error)))
         await exchange.finish()
 
-    async def _route(self, exchange: Exchange, path: str) -> None:
-        if path == "/healthz":  # a load balancer asks by address, and learns nothing else
-            await self._health(exchange)
-            return
-        self._check_host_and_origin(exchange.request)
-        if path in _MCP:
-            await self._mcp(exchange)
-        elif path.startswith(links.PREFIX):
-            await self._link(exchange, path.removeprefix(links.PREFIX))
-        elif path == "/metrics":
-            await self._metrics(exchange)
-        else:
-            raise JaildError("not_found", "Nothing is here. The MCP endpoint is /mcp.")
+    def _route(self, path: str) -> tuple[Handler, Wording]:
+        if path == _HEALTH:
+            return self._health, as_plain_text
+        if path == "/metrics":
+            return self._metrics, as_plain_text
+        if path.startswith(links.PREFIX):
+            return self._link, as_plain_text
+        for api in self._apis:
+            if handler := api.handler_for(path):
+                return handler, api.wording
+        return self._nothing, as_plain_text
 
     def _check_host_and_origin(self, request: Request) -> None:
         cure = "The operator can allow a name with --allowed-host."
@@ -71,35 +64,30 @@ class App:
             if not self._hosts.allows_origin(origin):
                 raise JaildError("not_allowed", f"Pages from {quote(origin, 80)} may not use this service. {cure}")
 
-    async def _mcp(self, exchange: Exchange) -> None:
-        request = exchange.request
-        visitor = await self._gate.admit(request.headers)
-        base = self._settings.public_url or f"{request.scope['scheme']}://{request.headers['host']}"
-        request.state.issue_link = functools.partial(self._links.issue, base, visitor)
-        caller = Caller(visitor.client(self._client), visitor.pinned, request)
-        with self._requests.hold(visitor.who, 1), self._memory.hold(visitor.who) as take_memory:
-            await self._endpoint.serve(exchange, caller, visitor, take_memory)
+    async def _nothing(self, _: Exchange) -> None:
+        ways = " ".join(f"The {api.name} endpoint is {api.path}." for api in self._apis)
+        raise JaildError("not_found", f"Nothing is here. {ways}")
 
-    async def _link(self, exchange: Exchange, sealed: str) -> None:
-        link = self._links.open(sealed)
+    async def _link(self, exchange: Exchange) -> None:
+        link = self._commons.links.open(exchange.request.scope["path"].removeprefix(links.PREFIX))
         visitor = link.visitor
-        with self._requests.hold(visitor.who, 1), self._memory.hold(visitor.who, transfers.MEMORY):
-            await transfers.transfer(exchange, visitor.client(self._client), link)
+        with self._commons.requests.hold(visitor.who, 1), self._commons.memory.hold(visitor.who, transfers.MEMORY):
+            await transfers.transfer(exchange, visitor.client(self._commons.client), link)
 
     async def _metrics(self, exchange: Exchange) -> None:
-        visitor = await self._gate.admit(exchange.request.headers, needs_user=False)
+        visitor = await self._commons.gate.admit(exchange.request.headers, needs_user=False)
         require_method(exchange.request.method, "GET", "HEAD")
         if visitor.pinned is not None:
             raise JaildError("not_allowed", "Metrics are not for one user. Use a token made with --any-user.")
-        with self._requests.hold(visitor.who, 1):
-            text = await visitor.client(self._client).metrics()
+        with self._commons.requests.hold(visitor.who, 1):
+            text = await visitor.client(self._commons.client).metrics()
             await exchange.respond(Response(text, media_type="text/plain; version=0.0.4"))
 
     async def _health(self, exchange: Exchange) -> None:
         require_method(exchange.request.method, "GET", "HEAD")
         try:
             with trio.fail_after(_HEALTH_SECONDS):
-                await self._client.identify()
+                await self._commons.client.identify()
         except trio.TooSlowError:
             raise JaildError("unavailable", "The supervisor does not answer. Its log may say why.") from None
         except JaildError as error:

@@ -7,6 +7,7 @@ import time
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from starlette.requests import Request
 
 from jaild.frontend.http.identity import Visitor
 from jaild.frontend.http.refusals import HttpError
@@ -29,15 +30,16 @@ class Link(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Links:
-    def __init__(self, lifetime: float) -> None:
-        self._lifetime = lifetime
+    def __init__(self, lifetime: float, public_url: str | None) -> None:
+        self._lifetime, self._public_url = lifetime, public_url
         self._cipher = ChaCha20Poly1305(ChaCha20Poly1305.generate_key())
 
-    def issue(self, base: str, visitor: Visitor, user: str | None, path: str, upload: bool) -> tuple[str, int]:
+    def issue(self, request: Request, visitor: Visitor, user: str | None, path: str, upload: bool) -> tuple[str, int]:
         """Returns the URL, and when it expires."""
         link = Link(visitor.token, visitor.tenant, user, path, upload, round(time.time() + self._lifetime))
         nonce = os.urandom(_NONCE)
         sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(link), None)
+        base = self._public_url or f"{request.scope['scheme']}://{request.headers['host']}"
         return base + PREFIX + _encode(sealed), link.expires
 
     def open(self, text: str) -> Link:

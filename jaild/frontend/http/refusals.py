@@ -1,6 +1,9 @@
 """Refusals as HTTP responses."""
 
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from starlette.responses import PlainTextResponse, Response
 
 from jaild.errors import Code, JaildError
 
@@ -35,7 +38,24 @@ def require_method(method: str, *allowed: str) -> None:
         raise HttpError(405, "invalid_argument", f"This address takes only {names}.", {"Allow": names})
 
 
-def refusal(error: JaildError, as_json_rpc: bool) -> Response:
+@dataclass(frozen=True)
+class Refusal:
+    """All of a response but the form of its body, which each API chooses."""
+
+    status: int
+    headers: dict[str, str]
+    code: Code
+    message: str
+
+
+Wording = Callable[[Refusal], Response]
+
+
+def as_plain_text(refusal: Refusal) -> Response:
+    return PlainTextResponse(refusal.message + "\n", refusal.status, refusal.headers)
+
+
+def refusal_for(error: JaildError) -> Refusal:
     status = error.status if isinstance(error, HttpError) else _STATUS.get(error.code, 500)
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     if isinstance(error, HttpError):
@@ -44,8 +64,4 @@ def refusal(error: JaildError, as_json_rpc: bool) -> Response:
         headers["WWW-Authenticate"] = 'Bearer realm="jaild"'
     if status in (429, 503):
         headers["Retry-After"] = str(RETRY_SECONDS)
-    message = error.message.encode(errors="replace").decode()
-    if not as_json_rpc:
-        return PlainTextResponse(message + "\n", status, headers)
-    details = {"code": -32603 if status >= 500 else -32600, "message": message, "data": {"code": error.code}}
-    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": details}, status, headers)
+    return Refusal(status, headers, error.code, error.message.encode(errors="replace").decode())

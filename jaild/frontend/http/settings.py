@@ -1,4 +1,4 @@
-"""What the HTTP flags of `jaild mcp` ask for."""
+"""What the operator's flags ask of the HTTP service."""
 
 from dataclasses import dataclass, field
 

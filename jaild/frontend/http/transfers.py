@@ -10,7 +10,7 @@ from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.frontend.http import upload_page
 from jaild.frontend.http.exchange import Exchange
-from jaild.frontend.http.link_tool import size_of
+from jaild.frontend.http.link_target import size_of
 from jaild.frontend.http.links import Link
 from jaild.frontend.http.refusals import require_method
 from jaild.protocol.files import MAX_READ

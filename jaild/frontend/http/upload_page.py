@@ -7,7 +7,7 @@ from importlib import resources
 from string import Template
 
 from jaild.frontend.http.links import Link
-from jaild.frontend.results import timestamp
+from jaild.frontend.timestamps import timestamp
 
 _PAGE = resources.files(__package__).joinpath("upload.html").read_text("utf-8")
 

@@ -36,7 +36,7 @@ def test_every_account_can_use_a_release_and_only_root_can_change_it(built):
 
 
 def test_a_release_holds_the_front_ends_libraries_and_no_test_tool(built):
-    subprocess.run([built / "bin/python", "-I", "-c", "import jaild.frontend.server, hypercorn.trio"], check=True)
+    subprocess.run([built / "bin/python", "-I", "-c", "import jaild.frontend.mcp.server, hypercorn.trio"], check=True)
     assert not list(built.glob("lib/*/site-packages/pytest"))
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaild.frontend.finder import Finder
-from jaild.frontend.screen import render
+from jaild.frontend.mcp.finder import Finder
+from jaild.frontend.mcp.screen import render
 
 FRAGMENTS = [
     b"\x1b",

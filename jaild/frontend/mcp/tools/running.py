@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from jaild.client import RunResult
-from jaild.frontend import cell_order, images
-from jaild.frontend.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
-from jaild.frontend.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp import cell_order, images
+from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
+from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
 
 _CODE = Parameter("string", "The whole program, as it would be saved in a file.", required=True)
 _LANGUAGE = Parameter(

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from jaild.client import Client
 from jaild.errors import JaildError, quote
-from jaild.frontend.options import Options
+from jaild.frontend.mcp.options import Options
 from jaild.policy.tomlfile import suggestion
 
 Json = dict[str, Any]

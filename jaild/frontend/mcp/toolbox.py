@@ -6,8 +6,8 @@ from typing import Any
 
 from jaild.client import Client
 from jaild.errors import JaildError, quote
-from jaild.frontend.options import Options
-from jaild.frontend.tool import Invocation, Json, Outcome, Tool
+from jaild.frontend.mcp.options import Options
+from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Tool
 from jaild.policy.tomlfile import suggestion
 from jaild.protocol.identity import check_name
 

@@ -1,19 +1,8 @@
 """file_link. It imports no HTTP library, so that listing the tools stays quick."""
 
-from jaild.client import Client
-from jaild.errors import JaildError
-from jaild.frontend.results import timestamp
-from jaild.frontend.tool import Invocation, Outcome, Parameter, Tool, fields
-
-
-async def size_of(client: Client, user: str | None, path: str, *, may_be_new: bool) -> int:
-    """Also has the file worker refuse a path that leads outside the workspace, or to anything but a file."""
-    try:
-        return (await client.read_file(path, user=user, length=0)).size
-    except JaildError as error:
-        if may_be_new and error.code == "not_found":
-            return 0
-        raise
+from jaild.frontend.http.link_target import size_of
+from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.timestamps import timestamp
 
 
 async def _file_link(call: Invocation) -> Outcome:

@@ -1,7 +1,7 @@
 """start_job, read_job, write_job and stop_job."""
 
-from jaild.frontend.job_reader import JobReader, offset_of
-from jaild.frontend.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp.job_reader import JobReader, offset_of
+from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
 from jaild.protocol.operations import MAX_WAIT
 
 TERMINAL_SIZE = (40, 120)

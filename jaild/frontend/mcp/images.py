@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from jaild.client import Image, RunResult
 from jaild.errors import JaildError
-from jaild.frontend.tool import Invocation, Json
+from jaild.frontend.mcp.tool import Invocation, Json
 from jaild.protocol.orders import MAX_FIGURES
 
 MAX_SIDE = 1568

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from datetime import UTC, datetime
 from typing import Any
 
 from jaild.client import JobInfo, RunResult
-from jaild.frontend.tool import Json, fields
+from jaild.frontend.mcp.tool import Json, fields
+from jaild.frontend.timestamps import timestamp
 
 RUN_FIELDS = fields(
     status="string",
@@ -23,11 +23,6 @@ RUN_FIELDS = fields(
     stderrBytes="integer",
     stderrFile="string|null",
 )
-
-
-def timestamp(seconds: float) -> str:
-    """RFC 3339. A guest can give a file any time, so it is kept within the years that the format has."""
-    return datetime.fromtimestamp(min(max(0, seconds), 253402300799), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def run_result(run: RunResult) -> Json:

@@ -13,8 +13,8 @@ from mcp.server.lowlevel import Server
 
 from jaild import __version__
 from jaild.errors import JaildError
-from jaild.frontend.tool import Outcome
-from jaild.frontend.toolbox import Caller, Toolbox
+from jaild.frontend.mcp.tool import Outcome
+from jaild.frontend.mcp.toolbox import Caller, Toolbox
 
 Context = ServerRequestContext[Any, Any]
 

@@ -7,9 +7,9 @@ import trio
 
 from jaild.client import JobInfo, JobPage
 from jaild.errors import JaildError
-from jaild.frontend import screen
-from jaild.frontend.finder import Finder
-from jaild.frontend.tool import Invocation, Json
+from jaild.frontend.mcp import screen
+from jaild.frontend.mcp.finder import Finder
+from jaild.frontend.mcp.tool import Invocation, Json
 from jaild.protocol.operations import MAX_WAIT
 
 _QUIET_SECONDS = 0.05  # an answer often comes in several writes, and a terminal's echo comes before it

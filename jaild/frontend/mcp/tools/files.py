@@ -4,9 +4,9 @@ import base64
 import codecs
 
 from jaild.errors import JaildError
-from jaild.frontend.images import looks_like_image
-from jaild.frontend.results import timestamp
-from jaild.frontend.tool import Invocation, Json, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp.images import looks_like_image
+from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
+from jaild.frontend.timestamps import timestamp
 from jaild.protocol.files import MAX_READ
 
 _DEFAULT_LENGTH = 64 << 10

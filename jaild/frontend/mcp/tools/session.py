@@ -2,8 +2,9 @@
 
 import msgspec
 
-from jaild.frontend.results import job_summary, timestamp
-from jaild.frontend.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp.results import job_summary
+from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.timestamps import timestamp
 
 
 async def _get_session_info(call: Invocation) -> Outcome:

@@ -1,25 +1,39 @@
 """/mcp: the library's streamable HTTP transport, in both protocol eras."""
 
 import functools
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import msgspec
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import Message
 
 from jaild.errors import JaildError
-from jaild.frontend.http import sessions
+from jaild.frontend.http.api import Api, Commons
 from jaild.frontend.http.exchange import Exchange
 from jaild.frontend.http.identity import Visitor
-from jaild.frontend.http.refusals import require_method
+from jaild.frontend.http.refusals import Refusal, require_method
 from jaild.frontend.http.turns import Turns
-from jaild.frontend.server import Context, build_server
-from jaild.frontend.stdio import MAX_MESSAGE
-from jaild.frontend.toolbox import Caller, Toolbox
+from jaild.frontend.mcp import sessions
+from jaild.frontend.mcp.server import Context, build_server
+from jaild.frontend.mcp.stdio import MAX_MESSAGE
+from jaild.frontend.mcp.toolbox import Caller, Toolbox
+
+
+@asynccontextmanager
+async def open_mcp(toolbox: Toolbox, commons: Commons) -> AsyncIterator[Api]:
+    endpoint = _Endpoint(toolbox, commons)
+    async with endpoint.running():
+        yield Api("MCP", "/mcp", {"/mcp/?": endpoint.serve}, _as_json_rpc)
+
+
+def _as_json_rpc(refusal: Refusal) -> Response:
+    code = -32603 if refusal.status >= 500 else -32600
+    error = {"code": code, "message": refusal.message, "data": {"code": refusal.code}}
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, refusal.status, refusal.headers)
 
 
 class _Arguments(msgspec.Struct):
@@ -43,8 +57,9 @@ class _Outline(msgspec.Struct):
         return self.params.arguments.user_id if self.params and self.params.arguments else None
 
 
-class Endpoint:
-    def __init__(self, toolbox: Toolbox) -> None:
+class _Endpoint:
+    def __init__(self, toolbox: Toolbox, commons: Commons) -> None:
+        self._commons = commons
         self._sessions, self._turns = sessions.Sessions(), Turns()
         server = build_server(toolbox, _take_over)
         # No tool mirrors an argument in a header. Unless told so, the library lists the tools before every call.
@@ -52,7 +67,7 @@ class Endpoint:
         self._manager = StreamableHTTPSessionManager(
             server,
             stateless=True,
-            # `App` has checked Host and Origin, for links as well.
+            # The HTTP service has checked Host and Origin, for links as well.
             security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),
             max_request_body_size=MAX_MESSAGE,
         )
@@ -60,11 +75,16 @@ class Endpoint:
     def running(self) -> AbstractAsyncContextManager[None]:
         return self._manager.run()
 
-    async def serve(
-        self, exchange: Exchange, caller: Caller, visitor: Visitor, take_memory: Callable[[int], None]
-    ) -> None:
+    async def serve(self, exchange: Exchange) -> None:
+        commons, request = self._commons, exchange.request
+        visitor = await commons.gate.admit(request.headers)
+        request.state.issue_link = functools.partial(commons.links.issue, request, visitor)
+        request.state.caller = Caller(visitor.client(commons.client), visitor.pinned, request)
+        with commons.requests.hold(visitor.who, 1), commons.memory.hold(visitor.who) as take_memory:
+            await self._answer(exchange, visitor, take_memory)
+
+    async def _answer(self, exchange: Exchange, visitor: Visitor, take_memory: Callable[[int], None]) -> None:
         request = exchange.request
-        request.state.caller = caller
         has_sessions = request.headers.get("mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
         label = request.headers.get(sessions.HEADER) if has_sessions else None
         if request.method == "DELETE" and label is not None:

@@ -1,0 +1,1 @@
+"""The MCP tools, and their two transports: `stdio`, and `endpoint` for HTTP."""
