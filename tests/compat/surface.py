@@ -101,11 +101,17 @@ def _keys(file, kind, prefix=""):
 def _client():
     for name in client.__all__:
         yield f"client {name}"
-        for attribute, value in vars(getattr(client, name)).items():
+        for attribute, value in _members(getattr(client, name)).items():
             if attribute == "__init__" or not attribute.startswith("_"):
                 yield f"client {name}.{attribute}"
                 if inspect.isfunction(value):
                     yield from _signature(f"client {name}.{attribute}", value)
+
+
+def _members(kind):
+    """Its own, and those that it inherits from jaild's classes."""
+    bases = (base for base in reversed(kind.__mro__) if base.__module__.startswith("jaild."))
+    return {name: value for base in bases for name, value in vars(base).items()}
 
 
 def _signature(subject, function):

@@ -1,0 +1,108 @@
+"""What an operator does to a tenant or the whole service: jails, tokens, reports, workspaces, users and backups."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from jaild.client.metrics import exposition
+from jaild.client.pool import Sink
+from jaild.client.requester import NOTHING, Requester
+from jaild.protocol import operations as op
+from jaild.protocol.results import Catalog, JailInfo, Metric, PackedImage, SavedWorkspace, TokenInfo, WorkspaceInfo
+
+Writer = Callable[[bytes], Awaitable[object]]
+
+
+class OperatorMethods(Requester):
+    async def jails(self) -> list[JailInfo]:
+        return await self._request(op.ListJails(), list[JailInfo])
+
+    async def kill(self, jail_id: str) -> None:
+        await self._request(op.Kill(jail_id), NOTHING)
+
+    async def reload(self) -> None:
+        """Needs root, as do the token methods."""
+        await self._request(op.Reload(), NOTHING)
+
+    async def create_token(self, user: str | None, *, lifetime: float | None = None) -> str:
+        """A token for one user, or with None for any user of the tenant."""
+        return await self._request(op.CreateToken(user, lifetime), str)
+
+    async def tokens(self) -> list[TokenInfo]:
+        return await self._request(op.ListTokens(), list[TokenInfo])
+
+    async def revoke_token(self, token_id: str) -> None:
+        await self._request(op.RevokeToken(token_id), NOTHING)
+
+    async def audit(
+        self,
+        *,
+        user: str | None = None,
+        event: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        limit: int | None = 1000,
+    ) -> list[dict[str, Any]]:
+        """The last `limit` entries that match, oldest first. Times are seconds since the epoch."""
+        entries: list[dict[str, Any]] = []
+
+        async def collect(_: int, lines: bytes) -> None:
+            entries.extend(map(msgspec.json.decode, lines.splitlines()))
+
+        operation = op.ReadAudit(user=user, event=event, since=since, until=until, limit=limit)
+        await self._request(operation, NOTHING, None, collect)
+        return entries[::-1]
+
+    async def metrics(self) -> str:
+        """Prometheus text for the caller's tenant; for root, the whole service. A token for one user is refused."""
+        return exposition(await self._request(op.ReadMetrics(), list[Metric]))
+
+    async def workspaces(self) -> list[WorkspaceInfo]:
+        return await self._request(op.ListWorkspaces(), list[WorkspaceInfo])
+
+    async def export_workspace(self, write: Writer, *, user: str | None = None) -> list[str]:
+        """Hand `write` a tar archive of the workspace as it was at one instant. Returns notes on what it left out."""
+        return await self._request(op.ExportWorkspace(user=user), list[str], None, _into(write))
+
+    async def import_workspace(
+        self, archive: AsyncIterable[bytes], *, user: str | None = None, replace: bool = False
+    ) -> list[str]:
+        """Make a tar archive the whole workspace, or change nothing. Returns notes on what it left out.
+
+        The archive comes in pieces of at most 16 MiB.
+        """
+        return await self._request(op.ImportWorkspace(user=user, replace=replace), list[str], archive)
+
+    async def resize_workspace(self, user: str, size: int) -> WorkspaceInfo:
+        """Needs root, as do the methods below. Ends the user's session."""
+        return await self._request(op.ResizeWorkspace(user=user, size=int(size)), WorkspaceInfo)
+
+    async def disable_user(self, user: str) -> None:
+        await self._request(op.DisableUser(user=user), NOTHING)
+
+    async def enable_user(self, user: str) -> None:
+        await self._request(op.EnableUser(user=user), NOTHING)
+
+    async def purge_user(self, user: str) -> None:
+        await self._request(op.PurgeUser(user=user), NOTHING)
+
+    async def back_up_index(self) -> Catalog:
+        return await self._request(op.BackUpIndex(), Catalog)
+
+    async def back_up_image(self, saved: SavedWorkspace, write: Writer) -> None:
+        """Hand `write` the image of one entry in the catalog, and set the entry's `image` if it has one."""
+        operation, owner = op.BackUpImage(user=saved.user, uid=saved.uid), self.with_tenant(saved.tenant)
+        result: Any = PackedImage | None
+        saved.image = await owner._request(operation, result, None, _into(write))
+
+    async def restore(self, catalog: Catalog, images: AsyncIterable[bytes], *, replace: bool = False) -> None:
+        """`images` is what `back_up_image` wrote, joined in the catalog's order. It restores all or nothing."""
+        await self._request(op.Restore(catalog, replace), NOTHING, images)
+
+
+def _into(write: Writer) -> Sink:
+    async def sink(_: int, data: bytes) -> None:
+        await write(data)
+
+    return sink

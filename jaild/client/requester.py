@@ -1,0 +1,69 @@
+"""Who is asking, and the way from an operation to its typed result."""
+
+import copy
+import functools
+import os
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from jaild import locations
+from jaild.client.pool import Pool, Sink, Source
+from jaild.errors import JaildError
+from jaild.protocol import envelope, framing
+from jaild.protocol import operations as op
+
+T = TypeVar("T")
+NOTHING = type(None)
+
+
+class Requester:
+    def __init__(self, socket: str | None = None, *, tenant: str | None = None, token: str | None = None) -> None:
+        self._pool = Pool(socket or os.environ.get("JAILD_SOCKET") or locations.SOCKET)
+        self._tenant, self._token = tenant, token
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def with_token(self, token: str) -> Self:
+        """A client that shares this one's connections, and has only the token's authority."""
+        other = copy.copy(self)
+        other._tenant, other._token = None, token
+        return other
+
+    def with_tenant(self, tenant: str) -> Self:
+        """For root: a client that shares this one's connections, and acts for `tenant`."""
+        other = copy.copy(self)
+        other._tenant = tenant
+        return other
+
+    async def _request(
+        self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
+    ) -> T:
+        try:
+            encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
+            request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token)
+            f"{self._tenant}{self._token}".encode()
+        except (UnicodeEncodeError, OverflowError):
+            message = "A name or path is not valid Unicode, or a number is too large. Correct it and call again."
+            raise JaildError("invalid_argument", message) from None
+        return decode(await self._pool.exchange(request, source, sink), result)
+
+
+@functools.cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind)
+
+
+def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        value: T = framing.decode(data, _decoder(kind))  # type: ignore[arg-type]
+    except framing.ProtocolError as error:
+        raise JaildError("sandbox_error", f"The answer made no sense ({error}). Call stop_session and retry.") from None
+    return value
