@@ -10,7 +10,15 @@ from typing import BinaryIO
 
 import trio
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TransferSpeedColumn,
+)
 
 from jaild.cli._common import harmless
 from jaild.errors import JaildError
@@ -23,20 +31,23 @@ class Meter:
     def label(self, text: str) -> None:
         self._progress.update(self._task, description=harmless(text))
 
+    def advance(self, size: int) -> None:
+        self._progress.advance(self._task, size)
+
     async def read(self, file: BinaryIO) -> AsyncIterator[bytes]:
         while piece := await trio.to_thread.run_sync(os.read, file.fileno(), 1 << 20, abandon_on_cancel=True):
-            self._progress.advance(self._task, len(piece))
+            self.advance(len(piece))
             yield piece
 
     async def write(self, file: BinaryIO, data: bytes) -> None:
-        self._progress.advance(self._task, file.write(data))
+        self.advance(file.write(data))
 
 
 @contextmanager
 def metered(label: str, total: int | None = None, *, counting: bool = True) -> Iterator[Meter]:
     """Shows progress on a terminal, and turns a failure of the operator's files into a plain sentence."""
     console = Console(stderr=True)
-    amounts = (BarColumn(), DownloadColumn(binary_units=True)) if counting else ()
+    amounts = (BarColumn(), DownloadColumn(binary_units=True), TransferSpeedColumn()) if counting else ()
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), *amounts, TimeElapsedColumn()
     quiet = not console.is_terminal
     try:

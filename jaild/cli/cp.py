@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 
 import click
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress, SpinnerColumn, TransferSpeedColumn
 
 from jaild.cli._common import harmless, user_option, with_client
+from jaild.cli._streams import Meter, metered
 from jaild.client import Client
 from jaild.errors import JaildError
 
@@ -31,23 +30,17 @@ async def command(client: Client, user: str | None, source: str, destination: st
     """
     if source.startswith(":") == destination.startswith(":"):
         raise JaildError("invalid_argument", "Start exactly one of SRC and DST with a colon, as in `jaild cp a.csv :`.")
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), DownloadColumn(binary_units=True), TransferSpeedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        copier = _Copier(client, user, progress)
-        try:
-            if destination.startswith(":"):
-                await copier.copy_in(source, destination[1:] or ".")
-            else:
-                await copier.copy_out(source[1:] or ".", destination)
-        except OSError as error:
-            raise JaildError("invalid_argument", f"{harmless(error.filename or '')}: {error.strerror}.") from None
+    with metered("Copying") as meter:
+        copier = _Copier(client, user, meter)
+        if destination.startswith(":"):
+            await copier.copy_in(source, destination[1:] or ".")
+        else:
+            await copier.copy_out(source[1:] or ".", destination)
 
 
 class _Copier:
-    def __init__(self, client: Client, user: str | None, progress: Progress) -> None:
-        self._client, self._user, self._progress = client, user, progress
-        self._task = progress.add_task("", total=None)
+    def __init__(self, client: Client, user: str | None, meter: Meter) -> None:
+        self._client, self._user, self._meter = client, user, meter
         self._allowance = 0
 
     async def copy_in(self, source: str, destination: str) -> None:
@@ -60,7 +53,7 @@ class _Copier:
 
         async def pieces() -> AsyncIterator[bytes]:
             while piece := os.read(fd, 1 << 20):
-                self._progress.advance(self._task, len(piece))
+                self._meter.advance(len(piece))
                 yield piece
 
         try:
@@ -125,7 +118,7 @@ class _Copier:
 
     def _count(self, size: int) -> None:
         """Holes and hard links let a guest make its files seem endless, which must not fill the host's disk."""
-        self._progress.advance(self._task, size)
+        self._meter.advance(size)
         self._allowance -= size
         if self._allowance < 0:
             cure = "It holds sparse files or many hard links; use `jaild workspace export`."
