@@ -45,9 +45,12 @@ def test_a_port_is_allowed_only_with_its_own_name(entries, name):
     assert set(allowed_ports(rules, ".".join(name))) == {port for host, port in entries if host == name}
 
 
-@given(st.text() | st.text("aK\u212a.-_1\n\0 "))
-def test_a_name_that_passes_is_plain_ascii_and_stays_the_same(text):
-    if name := host_name(text):
+@given(st.text() | st.text("aK\u212a.-_1\n\0 "), labels.map(".".join))
+def test_a_name_that_passes_is_plain_ascii_and_stays_the_same(noise, plain):
+    assert host_name(plain) == plain
+    assert host_name(f"\u212a{plain}") is None  # the Kelvin sign, whose lower case is an ASCII k
+    for text in filter(host_name, (plain, noise, noise + plain, plain + noise)):
+        name = host_name(text)
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789._-")
         assert text.isascii()
         assert host_name(name) == host_name(f"{name.upper()}.") == name
@@ -80,11 +83,14 @@ def test_the_routing_table_tells_the_hosts_own_addresses():
 @given(st.binary(max_size=80), st.integers(0, 30), st.integers(0, 4))
 def test_a_damaged_query_is_answered_or_dropped_and_never_raises(noise, at, cut):
     good = bytes(DNSRecord.question("www.api.test").pack())
+    assert stub.parse(good).name == "www.api.test"
     for packet in (noise, good[:at] + noise[:cut] + good[at + cut :], good[:12] + b"\xc0\x0c" + noise):
         if query := stub.parse(packet):
             assert query.answer("127.128.0.1")[:2] == query.no_such_name()[:2] == packet[:2]
         elif reply := stub.format_error(packet):
             assert DNSRecord.parse(reply).header.rcode == RCODE.FORMERR
+        else:
+            assert len(packet) < 12 or packet[2] & 0x80, "only a scrap or a response may go unanswered"
 
 
 def test_a_dot_inside_a_label_does_not_make_an_allowed_name():

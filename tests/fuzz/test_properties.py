@@ -52,9 +52,12 @@ def test_each_line_comes_out_once_however_the_stream_is_cut(sent, cuts):
 
 @given(st.text(st.sampled_from("./\0\n\\a") | st.characters(), max_size=6))
 def test_every_accepted_user_id_names_one_folder_below_workspaces(name):
-    with suppress(JaildError):
+    if name.isprintable() and "/" not in name and name not in ("", ".", ".."):
         home = home_of(check_name(name))
         assert os.path.split(os.path.normpath(home)) == ("/workspaces", home.removeprefix("/workspaces/"))
+    else:
+        with pytest.raises(JaildError, match="user_id"):
+            check_name(name)
 
 
 @given(st.integers(0, 1 << 52))
@@ -85,9 +88,11 @@ def tangle(tmp_path_factory):
     st.lists(st.sampled_from(["..", ".", "~", "up", "out", "in", "loop", "far", "sub", "home", "home2"]), max_size=4)
 )
 def test_no_path_opens_a_file_outside_the_workspace(tangle, parts):
-    for path in ("/".join(parts), "/".join([*parts, "file"])):
+    opened = {}
+    for path in ("in/file", "/".join(parts), "/".join([*parts, "file"])):
         with suppress(JaildError, OSError), Location(tangle, path).open_regular(os.O_RDONLY) as fd:
-            assert os.read(fd, 100) == b"home/sub"
+            opened[path] = os.read(fd, 100)
+    assert "in/file" in opened and set(opened.values()) == {b"home/sub"}, opened
 
 
 @pytest.fixture(scope="module")

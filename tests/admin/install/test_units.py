@@ -63,7 +63,9 @@ def test_the_supervisors_unit_forbids_no_call_that_a_jail_may_make() -> None:
     listing = run("systemd-analyze", "syscall-filter", *setting.removeprefix("SystemCallFilter=~").split(), check=True)
     forbidden = {line.strip() for line in listing.stdout.splitlines()}
     assert "reboot" in forbidden
-    for path in Path(locations.POLICIES, "seccomp").glob("*.toml"):
+    filters = list(Path(locations.POLICIES, "seccomp").glob("*.toml"))
+    assert filters
+    for path in filters:
         assert not forbidden & set(tomllib.loads(path.read_text())["allow"])
 
 

@@ -50,3 +50,4 @@ def test_postgres_statements_come_back_whole_with_their_lines(parts):
 def test_any_text_splits_into_pieces_of_itself(script):
     for split in (sqlite, split_postgres):
         assert all(statement.text and statement.text in script for statement in split(script))
+        assert next(iter(split(f"SELECT 1;{script}"))).text.startswith("SELECT 1")

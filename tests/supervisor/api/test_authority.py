@@ -171,7 +171,10 @@ async def test_a_token_is_stored_only_as_a_hash_and_stops_working_when_it_expire
     token = await root.create_token(name, lifetime=1.5)
     assert (await root.with_token(token).identify()).user == name
     await root.audit()
-    stored = [*service.state.glob("index.sqlite*"), *service.state.glob("audit/*"), service.log]
+    index, audit = list(service.state.glob("index.sqlite*")), list(service.state.glob("audit/*"))
+    for paths in (index, audit):
+        assert any(name.encode() in path.read_bytes() for path in paths), "the token's record is elsewhere"
+    stored = [*index, *audit, service.log]
     assert not any(token.split("_")[2].encode() in path.read_bytes() for path in stored)
     await trio.sleep(1.5)
     with refused("unauthenticated"):

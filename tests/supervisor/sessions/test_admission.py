@@ -116,7 +116,11 @@ async def test_lasting_work_that_only_waits_takes_no_place_from_others(autojump_
         for _ in range(10):
             nursery.start_soon(lambda: admission.enter((A, "transfer"), 1, lasting=True))
         await wait_all_tasks_blocked()
-        await admission.enter((B, "jobs"), 8, lasting=True)
+        assert (admission.total, admission.waiters()) == (1, [A] * 9)
+        asked = trio.current_time()
+        for who in (B, C):
+            await admission.enter((who, "jobs"), 8, lasting=True)
+        assert (trio.current_time(), admission.total, admission.waiters()) == (asked, 3, [A] * 9)
         nursery.cancel_scope.cancel()
 
 

@@ -88,7 +88,7 @@ def test_an_unclosed_file_is_flushed_at_exit(mcp, warm):
 def test_random_seeds_differ_between_standbys(warm):
     code = "import numpy, random; print(numpy.random.rand(), random.random(), hash('a'))"
     first, second = (warm("python", code, "python numpy")["stdout"].split() for _ in range(2))
-    assert all(a != b for a, b in zip(first, second, strict=True))
+    assert [a != b for a, b in zip(first, second, strict=True)] == [True] * 3
 
 
 @pytest.mark.parametrize("path", ["numpy.py", "numpy/__init__.py", ".local/lib/{python}/site-packages/numpy.py"])

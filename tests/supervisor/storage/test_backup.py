@@ -108,7 +108,9 @@ async def test_a_backup_taken_during_writes_restores_every_acknowledged_write_an
             with refused("not_allowed", "disabled"):
                 await client.run("true", user="gone")
         empty.stop()
-        for image in empty.state.glob("workspaces/*.img"):
+        images = list(empty.state.glob("workspaces/*.img"))
+        assert len(images) >= 2
+        for image in images:
             subprocess.run(["/sbin/e2fsck", "-fn", image], check=True, capture_output=True)
 
 
