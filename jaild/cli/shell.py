@@ -28,6 +28,8 @@ async def command(client: Client, user: str | None) -> int:
         raise JaildError(
             "invalid_argument", "jaild shell needs a terminal. Use `ssh -t`, or `jaild run -` for a script."
         )
+    # A hang-up comes twice, from the kernel and from `_pass_keys`, and the second may come after the receiver has gone.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as endings, _raw_terminal():
         async with trio.open_nursery() as nursery:
             results: list[RunResult] = []
