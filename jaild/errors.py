@@ -29,6 +29,11 @@ class JaildError(Exception):
         self.message = message
 
 
+def first_of(error: BaseException) -> BaseException:
+    """The exception itself, out of the groups in which nurseries have wrapped it."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def quote(text: str, limit: int = 200) -> str:
     """Someone else's text, made safe and short enough for a message or a log line."""
     return repr(text[:limit]) + ("…" if len(text) > limit else "")

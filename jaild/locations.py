@@ -11,10 +11,23 @@ UNITS = f"{_DATA}/systemd"
 RUNNERS = f"{PACKAGE}/guest/runners"
 
 CONFIG = "/etc/jaild/jaild.toml"
+DPKG_STATUS = "/var/lib/dpkg/status"
 OPERATOR_LANGUAGES = "/etc/jaild/languages"
 SOCKET = "/run/jaild/jaild.sock"
 STATE = "/var/lib/jaild"
 TOOLCHAINS = "/opt/jaild/toolchains"
+
+
+def toolchain(name: str) -> str:
+    """Its folder's real path, since caches and conda's binaries record where they were made."""
+    return os.path.realpath(f"{TOOLCHAINS}/{name}")
+
+
+def modified(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

@@ -14,8 +14,8 @@ import uuid
 from pathlib import Path
 
 from jaild import locations
-from jaild.cgroups.cgroupfs_tree import own_cgroups
 from jaild.client import Client
+from jaild.supervisor.cgroups.cgroupfs_tree import own_cgroups
 
 ROOT = Path(__file__).resolve().parent.parent
 JAILD = locations.python_command("jaild.cli")
@@ -225,7 +225,7 @@ class Host:
         return next(
             pid
             for pid in children_of(self.process.pid)
-            if b"jail.launcher" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            if b"launcher.process" in Path(f"/proc/{pid}/cmdline").read_bytes()
         )
 
     def loop_devices(self):

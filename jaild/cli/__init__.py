@@ -8,7 +8,7 @@ import sys
 import click
 
 from jaild import __version__
-from jaild.errors import JaildError
+from jaild.errors import JaildError, first_of
 
 
 class _Commands(click.Group):
@@ -46,10 +46,7 @@ def main() -> None:
     try:
         jaild(prog_name="jaild")
     except* JaildError as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        click.echo(f"jaild: {error}", err=True)
+        click.echo(f"jaild: {first_of(errors)}", err=True)
         sys.stdout.flush()
         os._exit(125 if sys.argv[1:2] in (["run"], ["shell"]) else 1)
 

@@ -19,7 +19,7 @@ from jaild.frontend.mcp.link_tool import FILE_LINK
 from jaild.frontend.mcp.options import Options
 from jaild.frontend.mcp.toolbox import Caller, Toolbox
 from jaild.frontend.mcp.tools import TOOLS
-from jaild.jail.credentials import become_account
+from jaild.linux.privileges import become_account
 from jaild.policy.languages import Languages
 from jaild.protocol.identity import check_name
 

@@ -6,12 +6,12 @@ import tomlkit
 import trio
 
 from jaild import accounts
+from jaild.admin.toolchains.recipe import Toolchains
 from jaild.cli import _allow_registry
 from jaild.cli._common import json_option, print_json, socket_option
 from jaild.client import Client
 from jaild.policy import tomlfile
 from jaild.policy.config import Config, load_config
-from jaild.policy.languages import Languages
 from jaild.policy.sizes import Size
 from jaild.protocol.identity import DEFAULT_USER
 
@@ -32,7 +32,7 @@ def command() -> None:
 def check(name: str | None, policy: str | None, config: str | None) -> None:
     """Validate a policy, or jaild.toml with every policy and language file that it names."""
     loaded = _load(name or policy, config)
-    Languages(loaded.languages)
+    Toolchains(loaded.languages)
     click.echo(f"{name or policy or loaded.path or 'default'}: ok")
 
 

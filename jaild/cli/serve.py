@@ -1,10 +1,8 @@
-import logging
 import os
 
 import click
 
-from jaild.policy.config import Config, load_config
-from jaild.supervisor.main import serve
+from jaild import locations
 
 
 @click.command("serve")
@@ -20,17 +18,12 @@ from jaild.supervisor.main import serve
     help="What applies the limits. auto means systemd wherever it runs the host.",
 )
 @click.option("--embedded", is_flag=True, hidden=True)
-def command(
-    config: str | None, socket: str | None, state_dir: str | None, policy: str | None, cgroups: str, embedded: bool
-) -> None:
+def command(embedded: bool, **values: str | None) -> None:
     """Run the supervisor in the foreground, as root.
 
     It is ready when its socket accepts. SIGHUP reloads the policies, and SIGTERM stops it.
     """
-    to_journal = "JOURNAL_STREAM" in os.environ
-    logging.basicConfig(level=logging.INFO, format=f"{'' if to_journal else '%(asctime)s '}%(levelname)s %(message)s")
-
-    def load() -> Config:
-        return load_config(config, policy, socket=socket, state_dir=state_dir)
-
-    serve(load, backend=cgroups, embedded=embedded)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+    # A fresh interpreter takes this one's place, so that the daemon holds none of the command line's code.
+    argv = locations.python_command("jaild.supervisor.main", "serve", *["--embedded"] * embedded, *flags)
+    os.execv(argv[0], argv)

@@ -5,8 +5,9 @@ import json
 import click
 
 from jaild.admin.toolchains.batch import install_languages
+from jaild.admin.toolchains.recipe import Recipe, Toolchains, installed_version
 from jaild.policy.config import load_config
-from jaild.policy.languages import Language, Languages
+from jaild.policy.languages import Language
 
 _config = click.option("--config", metavar="FILE", help="The jaild.toml that names your own language files.")
 
@@ -21,14 +22,15 @@ def command() -> None:
 @_config
 def list_command(as_json: bool, config: str | None) -> None:
     """Show every language, and whether it is installed."""
-    languages = sorted(Languages(load_config(config).languages).all.values(), key=lambda language: language.name)
+    known = Toolchains(load_config(config).languages)
+    languages = [(known.all[name], known.recipes[name]) for name in sorted(known.all)]
     if as_json:
-        click.echo(json.dumps([_describe(language) for language in languages], indent=2))
+        click.echo(json.dumps([_describe(*each) for each in languages], indent=2))
         return
     rows = [("LANGUAGE", "INSTALLED", "SOURCE", "ALIASES")]
-    for language in languages:
-        state = (language.version() or "yes") if language.available() else "no"
-        rows.append((language.name, state, _source(language), ", ".join(language.aliases)))
+    for language, recipe in languages:
+        state = (installed_version(language) or "yes") if language.available() else "no"
+        rows.append((language.name, state, _source(language, recipe), ", ".join(language.aliases)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -46,20 +48,19 @@ def install_command(names: tuple[str, ...], everything: bool, force: bool, confi
     install_languages(load_config(config).languages, names, everything=everything, force=force)
 
 
-def _describe(language: Language) -> dict[str, object]:
+def _describe(language: Language, recipe: Recipe) -> dict[str, object]:
     return {
         "name": language.name,
         "aliases": language.aliases,
         "available": language.available(),
-        "version": language.version(),
-        "source": _source(language),
+        "version": installed_version(language),
+        "source": _source(language, recipe),
         "packages": language.packages,
         "note": language.note,
     }
 
 
-def _source(language: Language) -> str:
-    recipe = language.install
+def _source(language: Language, recipe: Recipe) -> str:
     if recipe.conda or recipe.npm:
         return "conda-forge" if recipe.conda else "npm"
     if recipe.root and language.root:

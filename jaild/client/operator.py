@@ -1,6 +1,8 @@
 """What an operator does to a tenant or the whole service: jails, tokens, reports, workspaces, users and backups."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import suppress
+from math import inf
 from typing import Any
 
 import msgspec
@@ -8,10 +10,15 @@ import msgspec
 from jaild.client.metrics import exposition
 from jaild.client.pool import Sink
 from jaild.client.requester import NOTHING, Requester
+from jaild.errors import JaildError
 from jaild.protocol import operations as op
-from jaild.protocol.results import Catalog, JailInfo, Metric, PackedImage, SavedWorkspace, TokenInfo, WorkspaceInfo
+from jaild.protocol.results import Catalog, JailInfo, PackedImage, Reading, SavedWorkspace, TokenInfo, WorkspaceInfo
 
 Writer = Callable[[bytes], Awaitable[object]]
+
+
+class _Enough(Exception):
+    """Hangs up on a stream."""
 
 
 class OperatorMethods(Requester):
@@ -45,18 +52,25 @@ class OperatorMethods(Requester):
         limit: int | None = 1000,
     ) -> list[dict[str, Any]]:
         """The last `limit` entries that match, oldest first. Times are seconds since the epoch."""
+        if limit is not None and limit < 1:
+            raise JaildError("invalid_argument", "limit must be at least 1. Pass None for every entry.")
         entries: list[dict[str, Any]] = []
+        earliest, latest = -inf if since is None else since, inf if until is None else until
 
-        async def collect(_: int, lines: bytes) -> None:
-            entries.extend(map(msgspec.json.decode, lines.splitlines()))
+        async def search(_: int, lines: bytes) -> None:
+            for entry in map(msgspec.json.decode, lines.splitlines()):
+                if event in (None, entry.get("event")) and earliest <= entry.get("time", 0) <= latest:
+                    entries.append(entry)
+                    if len(entries) == limit:
+                        raise _Enough
 
-        operation = op.ReadAudit(user=user, event=event, since=since, until=until, limit=limit)
-        await self._request(operation, NOTHING, None, collect)
+        with suppress(_Enough):
+            await self._request(op.StreamAudit(user), NOTHING, None, search)
         return entries[::-1]
 
     async def metrics(self) -> str:
         """Prometheus text for the caller's tenant; for root, the whole service. A token for one user is refused."""
-        return exposition(await self._request(op.ReadMetrics(), list[Metric]))
+        return exposition(await self._request(op.TakeReadings(), list[Reading]))
 
     async def workspaces(self) -> list[WorkspaceInfo]:
         return await self._request(op.ListWorkspaces(), list[WorkspaceInfo])

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import trio
 
+from jaild.client import versions
 from jaild.client.pool import Sink, Source
 from jaild.client.requester import NOTHING, Requester, decode
 from jaild.errors import JaildError
@@ -23,7 +24,9 @@ class UserMethods(Requester):
         return await self._request(op.Identify(), Identity)
 
     async def languages(self) -> list[LanguageInfo]:
-        return await self._request(op.ListLanguages(), list[LanguageInfo])
+        languages = await self._request(op.ListLanguages(), list[LanguageInfo])
+        await trio.to_thread.run_sync(versions.fill_in, languages)
+        return languages
 
     async def run(
         self,

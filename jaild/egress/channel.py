@@ -1,6 +1,5 @@
 """The relay's end of one jail's socket pair with the supervisor."""
 
-import array
 import errno
 import os
 import socket
@@ -10,32 +9,25 @@ import msgspec
 import trio
 from trio.socket import SocketType
 
-from jaild.egress import messages
+from jaild.protocol import relay as messages
+from jaild.protocol.channel import Channel
 
-_decode = msgspec.msgpack.Decoder(messages.ToRelay).decode
-
-
-async def receive_with_descriptors(source: SocketType) -> tuple[bytes, list[int]]:
-    data, ancillary, _, _ = await source.recvmsg(messages.MAX_MESSAGE, socket.CMSG_SPACE(2 * 4))
-    return data, [fd for _, _, packed in ancillary for fd in array.array("i", packed)]
+_MESSAGE: msgspec.msgpack.Decoder[messages.ToRelay] = msgspec.msgpack.Decoder(messages.ToRelay)
 
 
-def adopt(fd: int) -> SocketType:
-    return trio.socket.from_stdlib_socket(socket.socket(fileno=fd))
-
-
-class Channel:
-    def __init__(self, end: SocketType) -> None:
-        self._end = end
+class JailChannel:
+    def __init__(self, end: socket.socket) -> None:
+        self._end = Channel(end)
         self._sending, self._asking = trio.Lock(), trio.Lock()
         self._answers, self._answered = trio.open_memory_channel[tuple[int, list[SocketType]]](1)
         self._noted: set[str] = set()
 
     async def receive(self) -> tuple[messages.Door | messages.Flush, list[SocketType]] | None:
         """The next order, or None once the jail has ended. Answers go to the task that asked."""
-        with suppress(ConnectionError):
-            while (packet := await receive_with_descriptors(self._end))[0]:
-                message, sockets = _decode(packet[0]), [adopt(fd) for fd in packet[1]]
+        with suppress(EOFError):
+            while True:
+                message, fds = await self._end.receive_with_fds(_MESSAGE)
+                sockets = [trio.socket.from_stdlib_socket(socket.socket(fileno=fd)) for fd in fds]
                 if not isinstance(message, messages.Sockets):
                     return message, sockets
                 self._answers.send_nowait((message.errno, sockets))
@@ -66,5 +58,5 @@ class Channel:
 
     async def _send(self, message: messages.ToSupervisor) -> None:
         async with self._sending:
-            with suppress(ConnectionError):  # the jail has ended, as `receive` will find
-                await self._end.send(msgspec.msgpack.encode(message))
+            with suppress(EOFError):  # the jail has ended, as `receive` will find
+                await self._end.send(message)

@@ -10,13 +10,13 @@ import trio
 from trio.socket import SocketType
 
 from jaild.egress import pump, rules, stub
-from jaild.egress.channel import Channel
+from jaild.egress.channel import JailChannel
 from jaild.egress.connections import Connections
-from jaild.egress.messages import Dial, Door, Flush, Listen, Rules
 from jaild.egress.postgres import Canceller
 from jaild.egress.stand_ins import StandIn, StandIns
 from jaild.egress.upstream import Unreachable, Upstream
 from jaild.policy.network import is_localhost
+from jaild.protocol.relay import Dial, Door, Flush, Listen, Rules
 
 MAX_CONNECTIONS = 128
 _JOB_BUFFER = 128 << 10
@@ -27,7 +27,7 @@ Handler = Callable[[SocketType], Awaitable[None]]
 
 
 class ServedJail:
-    def __init__(self, channel: Channel, policy: Rules, all_connections: Connections) -> None:
+    def __init__(self, channel: JailChannel, policy: Rules, all_connections: Connections) -> None:
         self._channel, self._policy, self._all_connections = channel, policy, all_connections
         self._upstream = Upstream(policy.hosts, policy.proxy)
         self._stand_ins = StandIns(policy.generation)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from jaild.egress.messages import STAND_INS
+from jaild.protocol.relay import STAND_INS
 
 MAX_LISTENERS = 256
 _BLOCK = 1 << 16

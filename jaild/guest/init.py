@@ -77,6 +77,12 @@ class Init:
         with explained(directory), Location(self._home, directory).directory() as fd:
             os.fchdir(fd)
 
+    def _place(self, code: orders.Source, name: str) -> str:
+        path, saved = source.place(self._home, code, name)
+        if code.save_as is not None:
+            self._control.send(orders.Saved(saved))
+        return path
+
     def _start_interpreter(self, argv: orders.Argv, env: dict[str, str]) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -85,7 +91,7 @@ class Init:
 
     def _run(self, order: orders.Start) -> orders.Finished:
         self._enter(order.working_directory)
-        path, saved = source.place(self._home, order.source, order.source.name)
+        path = self._place(order.source, order.source.name)
         env = {name: value.replace("{source}", path) for name, value in order.env.items()}
         if order.merge_output:
             os.dup2(1, 2)
@@ -93,7 +99,7 @@ class Init:
             self._terminal = Terminal(*order.terminal)
         for argv in order.compile:
             if code := self._wait(self._processes.spawn(_naming(path, argv), env, [_NO_INPUT])):
-                return self._finish(code, saved, compiling=True)
+                return self._finish(code, compiling=True)
         if order.path_on_fd3:
             pid = self._release_interpreter(order, env, path)
         else:
@@ -101,7 +107,7 @@ class Init:
             pid = self._processes.spawn(_naming(path, order.run), env, actions)
         if order.acknowledge:
             self._control.send(orders.Ready())
-        return self._finish(self._wait(pid), saved)
+        return self._finish(self._wait(pid))
 
     def _release_interpreter(self, order: orders.Start, env: dict[str, str], path: str) -> int:
         if self._interpreter is None or self._processes.exit_code(self._interpreter[0]) is not None:
@@ -121,7 +127,7 @@ class Init:
         stdin = f"{orders.CODE_DIRECTORY}/stdin"
         with explained(stdin):
             copy = msgspec.structs.replace(order.source, extensions=())  # the cell's own copy keeps the line simple
-            path, saved = source.place(self._home, copy, f"{stem}{self._cells}{extension}")
+            path = self._place(copy, f"{stem}{self._cells}{extension}")
             source.write_scratch(stdin, order.stdin)
         self._between_cells = False
         with suppress(ConnectionError):
@@ -131,11 +137,9 @@ class Init:
             with suppress(ConnectionError, ValueError):
                 code = int(channel.recv(16)) & 255
                 self._between_cells = True
-                return orders.Finished(
-                    code=code, interpreter_alive=True, tmp_full=_tmp_full(), saved=saved, figures=_take_figures()
-                )
+                return orders.Finished(code=code, interpreter_alive=True, tmp_full=_tmp_full(), figures=_take_figures())
             code = self._wait(pid)
-        return self._finish(code, saved)
+        return self._finish(code)
 
     def _wait(self, pid: int, answer: int | None = None) -> int | None:
         """Until the process ends, or (returning None) until `answer` is readable."""
@@ -167,7 +171,7 @@ class Init:
         elif isinstance(order, Resize) and self._terminal:
             self._terminal.resize(order.rows, order.columns)
 
-    def _finish(self, code: int | None, saved: str | None, compiling: bool = False) -> orders.Finished:
+    def _finish(self, code: int | None, compiling: bool = False) -> orders.Finished:
         assert code is not None
         left_behind = self._processes.end_the_rest()
         if self._terminal:
@@ -177,7 +181,6 @@ class Init:
             compiling=compiling,
             left_behind=left_behind,
             tmp_full=_tmp_full(),
-            saved=saved,
             figures=_take_figures(),
         )
 

@@ -1,1 +1,1 @@
-"""Thin system-call wrappers that keep the kernel's names. They run with their caller's privilege."""
+"""Thin wrappers of system calls, and the way to give up root. They run with their caller's privilege."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import struct
 
@@ -50,6 +51,7 @@ FAN_ONDIR = 0x4000_0000
 # Calls added since Linux 5.1 have one number on every architecture. glibc wraps these only from 2.36.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _PR_CAPBSET_DROP = 22, 2, 24
+_FIFREEZE, _FITHAW = 0xC004_5877, 0xC004_5878
 _CAPABILITY_HEADER = struct.pack("Ii", 0x2008_0522, 0)  # version 3, this thread
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -114,6 +116,18 @@ def syncfs(fd: int) -> None:
     _check(_libc.syncfs(fd), "syncfs")
 
 
+def freeze(fd: int) -> None:
+    fcntl.ioctl(fd, _FIFREEZE, 0)
+
+
+def thaw(fd: int) -> None:
+    try:
+        fcntl.ioctl(fd, _FITHAW, 0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # it is not frozen
+            raise
+
+
 def fanotify_init(flags: int) -> int:
     return _check(_libc.fanotify_init(flags, os.O_RDONLY), "fanotify_init")
 
@@ -138,8 +152,9 @@ def drop_bounding_set() -> None:
         _check(result, "PR_CAPBSET_DROP")
 
 
-def clear_capabilities() -> None:
-    _check(_libc.capset(_CAPABILITY_HEADER, bytes(24)), "capset")
+def set_capabilities(mask: int) -> None:
+    """Keep these of the first 32 capabilities as effective and permitted, and nothing else in any set."""
+    _check(_libc.capset(_CAPABILITY_HEADER, struct.pack("6I", mask, mask, 0, 0, 0, 0)), "capset")
 
 
 def holds_capabilities() -> bool:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from jaild import locations
 from jaild.errors import JaildError, quote
-from jaild.policy import installed, tomlfile
-from jaild.policy.recipe import Recipe, expect
+from jaild.policy import tomlfile
+from jaild.policy.tomlfile import expect
 
 Argv = tuple[str, ...]
 
@@ -41,6 +41,7 @@ class Language(Struct, frozen=True):
     shell: bool = False  # runs shell commands, jobs and terminals
     verbatim: bool = False  # the runtime copes with a BOM and CRLF itself
     standby: bool = False  # `run` may start ahead of the call, and reads the source's path from descriptor 3
+    startup_env: tuple[str, ...] = ("*",)  # globs of the variables that can make `run` load code as it starts
     preload: tuple[str, ...] = ()  # libraries that a standby imports ahead, for a session whose code names them
     context: Argv = ()  # the live interpreter
     database: bool = False  # receives the policy's [sql] url
@@ -54,7 +55,7 @@ class Language(Struct, frozen=True):
     note: str = ""  # shown by list_languages
     version_of: str = ""  # the package whose version is the language's
     variants: tuple[Variant, ...] = ()
-    install: Recipe = Recipe()
+    install: dict[str, Any] = {}  # read by `jaild toolchain` alone
 
     def __post_init__(self) -> None:
         expect("name", [self.name], _NAME, "a lower-case word")
@@ -76,35 +77,27 @@ class Language(Struct, frozen=True):
     def available(self) -> bool:
         return all(os.path.exists(path) for path in self.requires)
 
-    def version(self) -> str | None:
-        """The installed version, found without running the toolchain. May read files, so call it in a thread."""
-        found = self.available() and self.version_of and installed.package_version(self.name, self.version_of)
-        return installed.upstream(found) if found else None
-
 
 class Languages:
     """Every language, as installed when this was made. Make a new one when `stamp()` changes."""
 
     def __init__(self, operator_directory: str | None = None) -> None:
         self.all: dict[str, Language] = {}
-        files: dict[str, str] = {}
+        self.files: dict[str, str] = {}
         for directory in filter(None, (f"{locations.POLICIES}/languages", operator_directory)):
             for path in sorted(glob.glob(f"{glob.escape(directory)}/*.toml")):
                 language = _load(path)
-                if os.path.dirname(files.get(language.name, "")) == os.path.dirname(path):
-                    raise tomlfile.invalid(path, f"name: {files[language.name]} defines {language.name} too")
+                if os.path.dirname(self.files.get(language.name, "")) == os.path.dirname(path):
+                    raise tomlfile.invalid(path, f"name: {self.files[language.name]} defines {language.name} too")
                 self.all[language.name] = language
-                files[language.name] = path
+                self.files[language.name] = path
         self._names = dict(self.all)
         for name, language in self.all.items():
             for alias in language.aliases:
                 if (other := self._names.setdefault(alias, language)) is not language:
-                    raise tomlfile.invalid(files[name], f"aliases: {alias} is taken by {files[other.name]}")
-            for need in language.install.needs:
-                if need not in self.all:
-                    hint = tomlfile.suggestion(need, self.all)
-                    raise tomlfile.invalid(files[name], f"install.needs: no language {quote(need)}; {hint}")
+                    raise tomlfile.invalid(self.files[name], f"aliases: {alias} is taken by {self.files[other.name]}")
         self.installed = {name: language for name, language in self.all.items() if language.available()}
+        self.paths = frozenset(path for language in self.installed.values() for path in language.paths)
         shells = [language for language in self.all.values() if language.shell]
         if not shells:
             raise tomlfile.invalid(str(operator_directory), "no language is left with shell = true; one must have it")
@@ -134,13 +127,13 @@ class Languages:
 
 def stamp() -> tuple[int, ...]:
     """A value that changes when a toolchain is installed or upgraded. Cheap enough to take on every call."""
-    watched = (installed.DPKG_STATUS, "/etc/ld.so.cache", "/usr/local/bin", locations.TOOLCHAINS)
-    return tuple(map(installed.modified, watched))
+    watched = (locations.DPKG_STATUS, "/etc/ld.so.cache", "/usr/local/bin", locations.TOOLCHAINS)
+    return tuple(map(locations.modified, watched))
 
 
 def _load(path: str) -> Language:
     table = tomlfile.read(path)
-    table = _with_prefix(table, installed.prefix(str(table.get("name")).replace("\0", "")))
+    table = _with_prefix(table, locations.toolchain(str(table.get("name")).replace("\0", "")))
     language = tomlfile.convert(path, table, Language)
     # Every variant is checked, so that a mistake in one shows before the day that it applies.
     variants = [tomlfile.convert(path, table | variant, Language) for variant in table.get("variants", ())]

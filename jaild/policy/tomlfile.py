@@ -29,6 +29,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"valid names: {', '.join(known)}"
 
 
+def expect(key: str, values: Iterable[str], pattern: str, description: str) -> None:
+    for value in values:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{key}: {value!r:.80} must be {description}")
+
+
 def read_text(path: str) -> str:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

@@ -2,6 +2,7 @@
 
 import select
 import socket
+from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
@@ -41,8 +42,24 @@ class Channel:
         while self.send_some():
             await trio.lowlevel.wait_writable(self.socket)
 
-    async def send(self, message: object) -> None:
-        self.post(message)
+    def offer(self, message: object, fds: Sequence[int]) -> bool:
+        """Begin a frame that carries descriptors, unless the peer is behind. `flush` sends the rest of a long one."""
+        if self.send_some():
+            return False
+        frame = framing.encode(message)
+        try:
+            self._outgoing += frame[socket.send_fds(self.socket, [frame], fds) :]
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise EOFError from error
+        return True
+
+    async def send(self, message: object, fds: Sequence[int] = ()) -> None:
+        if not fds:
+            self.post(message)
+        while fds and not self.offer(message, fds):
+            await trio.lowlevel.wait_writable(self.socket)
         await self.flush()
 
     def fill(self) -> None:
@@ -72,6 +89,24 @@ class Channel:
             await trio.lowlevel.wait_readable(self.socket)
             self.fill()
         return framing.decode(body, decoder)
+
+    async def receive_with_fds(self, decoder: msgspec.msgpack.Decoder[T]) -> tuple[T, list[int]]:
+        """Descriptors arrive with a frame's first byte, so this never reads past the frame's end."""
+        fds: list[int] = []
+        while (body := self.take()) is None:
+            missing = framing.HEADER + (framing.announced(self._incoming, self._limit) or 0) - len(self._incoming)
+            try:
+                data, received, _, _ = socket.recv_fds(self.socket, missing, 2)
+            except BlockingIOError:
+                await trio.lowlevel.wait_readable(self.socket)
+                continue
+            except OSError as error:
+                raise EOFError from error
+            if not data:
+                raise EOFError
+            self._incoming += data
+            fds += received
+        return framing.decode(body, decoder), fds
 
     def hung_up(self) -> bool:
         poll = select.poll()

@@ -1,6 +1,7 @@
 """A frame is a four-byte length and that many bytes of MessagePack."""
 
 import socket
+import sys
 from typing import TypeVar
 
 import msgspec
@@ -48,8 +49,13 @@ def take(buffer: bytearray, limit: int) -> bytearray | None:
     return body
 
 
+def inherited_socket() -> socket.socket:
+    """In a helper process: its end of the socket to the supervisor."""
+    return socket.socket(fileno=int(sys.argv[-1]))
+
+
 class BlockingChannel:
-    """For the launcher and for processes in a jail. It never reads ahead, so the socket can be polled."""
+    """For helpers and for processes in a jail. It never reads ahead, so the socket can be polled."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock

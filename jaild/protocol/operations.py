@@ -138,18 +138,14 @@ class RevokeToken(Operation):
     id: Name
 
 
-class ReadAudit(Operation, kw_only=True):
-    """-> None. Chunks carry the entries as JSON lines, newest first."""
+class StreamAudit(Operation):
+    """-> None. Chunks carry the log as whole lines, newest first, until the client has had enough and hangs up."""
 
     user: str | None = None  # None: everyone that the caller may see
-    event: Name | None = None
-    since: float | None = None
-    until: float | None = None
-    limit: Annotated[int, Meta(ge=1)] | None = None
 
 
-class ReadMetrics(Operation):
-    """-> list[Metric]"""
+class TakeReadings(Operation):
+    """-> list[Reading]"""
 
 
 class ListWorkspaces(Operation):

@@ -66,13 +66,18 @@ class Interrupt(Struct, tag=True):
     pass
 
 
+class Saved(Struct, tag=True):
+    """Sent before the code runs, if the order said `save_as`, so that it is known however the run ends."""
+
+    path: Annotated[str, Meta(max_length=8192)] | None  # None: the workspace was full
+
+
 class Finished(Struct, tag=True, kw_only=True):
     code: Annotated[int, Meta(ge=-64, le=255)]  # negative: a signal
     compiling: bool = False
     left_behind: bool = False
     tmp_full: bool = False
     interpreter_alive: bool = False
-    saved: Annotated[str, Meta(max_length=8192)] | None = None
     figures: Annotated[list[Annotated[bytes, Meta(max_length=MAX_FIGURE_BYTES)]], Meta(max_length=MAX_FIGURES)] = []
 
 

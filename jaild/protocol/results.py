@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Status = Literal["ok", "error", "compile_error", "signal", "timeout", "out_of_memory", "output_limit", "cancelled"]
+RUN_SECONDS_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 30, 120, float("inf"))
 
 
 def signal_name(number: int) -> str:
@@ -25,6 +26,7 @@ class LanguageInfo(Struct):
     version: str | None
     packages: tuple[str, ...]
     note: str = ""
+    version_of: str = ""  # the package from which the client reads `version`
 
 
 class Usage(Struct):
@@ -130,11 +132,12 @@ class TokenInfo(Struct):
     expires: float | None
 
 
-class Metric(Struct):
+class Reading(Struct, array_like=True):
+    """One of the numbers from which the client makes its metrics."""
+
     name: str
-    type: Literal["counter", "gauge", "histogram"]
-    help: str
-    samples: list[tuple[str, dict[str, str], float]]  # a suffix for the name, the labels and the value
+    labels: tuple[str, ...]  # the tenant first; none for a number about the host
+    value: float
 
 
 class WorkspaceInfo(Struct, kw_only=True):

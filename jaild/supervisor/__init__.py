@@ -1,1 +1,1 @@
-"""The supervisor. Runs as root: it resolves no path that a guest can influence, and only copies a guest's bytes."""
+"""Everything that runs as root in the service. docs/architecture.md gives the layers and a reading order."""

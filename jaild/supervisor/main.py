@@ -1,43 +1,74 @@
-"""Start-up, housekeeping and shutdown."""
+"""Builds the parts, hands each what it needs, and runs them until the service is told to stop."""
 
+import argparse
 import gc
+import logging
 import os
 import resource
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, closing, suppress
+from functools import partial
 
 import trio
 
-from jaild import __version__, accounts, cgroups
-from jaild.cgroups.interface import Totals
-from jaild.errors import JaildError
+from jaild import __version__, accounts
+from jaild.errors import JaildError, first_of
 from jaild.linux import syscalls as linux
-from jaild.policy.config import Config
-from jaild.supervisor import workspaces
-from jaild.supervisor.admission import Admission
-from jaild.supervisor.audit import Audit
-from jaild.supervisor.disk import Disk
-from jaild.supervisor.index import Index
-from jaild.supervisor.jails import Jails
-from jaild.supervisor.launcher import Launcher
-from jaild.supervisor.listening import listening, notify_systemd
-from jaild.supervisor.network import open_network
-from jaild.supervisor.outputs import OutputStore
-from jaild.supervisor.server import Server
-from jaild.supervisor.service import Service
-from jaild.supervisor.sessions import Sessions
-from jaild.supervisor.settings import Settings
-from jaild.supervisor.standbys import Standbys
-from jaild.supervisor.state import State
-from jaild.supervisor.tasks import contained, log
-from jaild.supervisor.uids import Uids
+from jaild.policy.config import Host, load_config
+from jaild.supervisor.api.call import Service
+from jaild.supervisor.api.listening import listening, notify_systemd
+from jaild.supervisor.api.server import Server
+from jaild.supervisor.audit.log import Audit
+from jaild.supervisor.base import uids
+from jaild.supervisor.base.settings import Settings
+from jaild.supervisor.base.tasks import contained, log
+from jaild.supervisor.cgroups.cgroupfs import open_cgroupfs
+from jaild.supervisor.cgroups.interface import Backend, Totals
+from jaild.supervisor.cgroups.systemd import open_scopes
+from jaild.supervisor.jails.blueprint import Root
+from jaild.supervisor.jails.builder import Jails
+from jaild.supervisor.jails.launcher import Launcher
+from jaild.supervisor.network.network import open_network
+from jaild.supervisor.sessions.admission import Admission
+from jaild.supervisor.sessions.pacing import Pacing
+from jaild.supervisor.sessions.registry import Sessions
+from jaild.supervisor.sessions.session import Session
+from jaild.supervisor.sessions.standbys import Standbys
+from jaild.supervisor.storage.discarded import delete_discarded
+from jaild.supervisor.storage.disk import Disk
+from jaild.supervisor.storage.images import Images
+from jaild.supervisor.storage.index import Index
+from jaild.supervisor.storage.outputs import OutputStore
+from jaild.supervisor.storage.state import State
+from jaild.supervisor.work.call import Calls
+from jaild.supervisor.work.context import Contexts
+from jaild.supervisor.work.job import Jobs
+from jaild.supervisor.work.lease import Leases
+from jaild.supervisor.work.transfer import Transfers
 
 _LINGER_SECONDS = 1  # an embedded supervisor waits this long for another client
 
 
-def serve(load: Callable[[], Config], *, backend: str = "auto", embedded: bool = False) -> None:
-    settings = Settings(load)
+def main() -> None:
+    """`jaild serve` checks the flags, and then executes this in its place."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--embedded", action="store_true")
+    for name in ("command", "--config", "--socket", "--state-dir", "--policy", "--cgroups"):
+        parser.add_argument(name)
+    flags, stamp = parser.parse_args(), "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    try:
+        _start(flags)
+    except* JaildError as errors:
+        sys.exit(f"jaild: {first_of(errors)}")
+
+
+def _start(flags: argparse.Namespace) -> None:
+    settings = Settings(
+        partial(load_config, flags.config, flags.policy, socket=flags.socket, state_dir=flags.state_dir)
+    )
     if os.geteuid() != 0:
         raise JaildError("not_allowed", "The supervisor builds jails, which needs root. Run it with sudo.")
     os.umask(0o022)
@@ -47,46 +78,67 @@ def serve(load: Callable[[], Config], *, backend: str = "auto", embedded: bool =
     try:
         linux.unshare(linux.CLONE_NEWNS)  # before any thread starts, so that they all share it
         linux.mount("none", "/", "", linux.MS_REC | linux.MS_SLAVE)
-        state = State(settings.config.state_dir, patience=10 if embedded else 2)
+        state = State(settings.config.state_dir, patience=10 if flags.embedded else 2)
+        images = Images(state, disk := Disk(state.path, settings.host))
     except OSError as error:
         message = f"The supervisor cannot start ({error}). It needs CAP_SYS_ADMIN and a writable state directory."
         raise JaildError("sandbox_error", message) from None
-    trio.run(_serve, settings, state, backend, embedded)
+    trio.run(_serve, flags, settings, state, disk, images)
 
 
-async def _serve(settings: Settings, state: State, backend_kind: str, embedded: bool) -> None:
+async def _serve(flags: argparse.Namespace, settings: Settings, state: State, disk: Disk, images: Images) -> None:
     host = settings.host
-    uids, disk = Uids(*host.uid_range), Disk(state.path, host)
-    audit = Audit(f"{state.path}/audit", host.audit_log)
+    workspace_uids, scratch_uids = uids.halves(*host.uid_range)
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
-        index = stack.enter_context(closing(Index(state.index, uids)))
-        stack.push_async_callback(contained, audit.flush)
-        totals = Totals(int(host.memory), host.tasks)
-        backend = await stack.enter_async_context(cgroups.open_backend(state.instance, totals, backend_kind))
+        index = stack.enter_context(closing(Index(state.index, workspace_uids)))
+        audit = await stack.enter_async_context(aclosing(Audit(state.audit, host.audit_log)))
+        backend = await stack.enter_async_context(_cgroups(flags.cgroups, state.instance, host))
         network = await stack.enter_async_context(open_network())
-        launcher = Launcher()
-        stack.callback(launcher.stop)
+        launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
-        jails = Jails(settings, launcher, backend, network, uids, nursery)
         outputs = OutputStore(state, disk, host.output_store)
-        service = Service(settings, state, index, disk, outputs, Admission(host), audit, jails, nursery)
-        service.sessions, service.standbys = Sessions(service), Standbys(service)
-        await contained(workspaces.delete_discarded, service)  # what a crash interrupted
-        await jails.prepare(settings.config.policy)
+        jails = Jails(launcher, backend, network, uids.ScratchUids(scratch_uids, index.has_used), nursery)
+        admission = Admission(host, Pacing(jails.cpu_of_calls))
+        standbys = Standbys(settings, admission, jails, nursery)
+        sessions = Sessions(host, index, standbys, partial(Session, settings, images, outputs, jails), nursery)
+        leases = Leases(admission, standbys, jails)
+        service = Service(
+            settings=settings,
+            audit=audit,
+            index=index,
+            disk=disk,
+            images=images,
+            outputs=outputs,
+            jails=jails,
+            admission=admission,
+            sessions=sessions,
+            calls=Calls(leases, Contexts(leases, nursery), outputs),
+            jobs=Jobs(leases, jails, outputs, nursery),
+            transfers=Transfers(leases, sessions, index, images),
+            listing=trio.Lock(),
+        )
+        await contained(delete_discarded, index, images, outputs, index.discarded())  # what a crash interrupted
+        await jails.assemble(Root.under(settings, settings.config.policy))  # or the first call would wait for it
         gc.freeze()
         log.info(
             "jaild %s is starting on %s, with limits through %s", __version__, settings.config.socket, backend.name
         )
-        await _run_until_stopped(service, signals, embedded)
+        await _run_until_stopped(service, standbys, signals, flags.embedded)
 
 
-async def _run_until_stopped(service: Service, signals: AsyncIterator[int], embedded: bool) -> None:
+def _cgroups(kind: str, instance: str, host: Host) -> AbstractAsyncContextManager[Backend]:
+    """Where systemd runs the host it owns the cgroup tree, so "auto" never falls back from it."""
+    systemd = kind == "systemd" or (kind == "auto" and os.path.isdir("/run/systemd/system"))
+    return (open_scopes if systemd else open_cgroupfs)(instance, Totals(int(host.memory), host.tasks))
+
+
+async def _run_until_stopped(service: Service, standbys: Standbys, signals: AsyncIterator[int], embedded: bool) -> None:
     server = Server(service)
 
     async def review() -> None:
         service.sessions.stop_idle()
-        service.standbys.review()
+        standbys.review()
         await service.outputs.expire()
 
     async with trio.open_nursery() as nursery:

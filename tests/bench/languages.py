@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaild import locations
-from jaild.policy import installed
 from jaild.policy.languages import Language, Languages
 from jaild.policy.load import load_policy
 from tests.guest.languages.programs import PROGRAMS
@@ -77,7 +76,7 @@ def bare_environment(languages: Languages, language: Language, home: str) -> dic
 
 
 def measure(mcp: Mcp, languages: Languages, language: Language, overhead: float) -> Row:
-    places = {"source": language.source, "prefix": installed.prefix(language.name), "runners": locations.RUNNERS}
+    places = {"source": language.source, "prefix": locations.toolchain(language.name), "runners": locations.RUNNERS}
     commands = [shlex.split(command.format(**places)) for command in BARE[language.name]]
     if language.root:  # it cannot run without its own /usr
         own_usr = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", f"{language.root}/usr", "/usr"]

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from jaild import client, errors
+from jaild.admin.toolchains.recipe import InstallTable
 from jaild.cli import jaild
 from jaild.policy import config
 from jaild.policy.languages import Language
@@ -30,6 +31,7 @@ def current():
         *_keys("policy", msgspec.inspect.type_info(Policy)),
         *_keys("jaild.toml", msgspec.inspect.type_info(config._File)),
         *_keys("language file", msgspec.inspect.type_info(Language)),
+        *_keys("language file", msgspec.inspect.type_info(InstallTable)),
         *(f"built-in policy {name} allows no host" for name in BUILT_IN if not load_policy(name).network.allow),
         *(f"refusal code {code}" for code in errors.Code.__args__),
         *_client(),

@@ -86,3 +86,13 @@ def test_a_damaged_image_is_never_reformatted(own):
     unchanged = image.read_bytes() == damaged
     assert unchanged
     assert client.run("echo served", user="another").stdout.text == "served\n"
+
+
+def test_an_image_that_the_kernel_refuses_is_checked_by_the_next_call(own):
+    host, client, image = own
+    client.stop_session()
+    until(lambda: not host.loop_devices(), "the image to be let go")
+    subprocess.run(["/sbin/debugfs", "-w", "-R", "set_bg 0 checksum 1", image], check=True, capture_output=True)
+    with pytest.raises(JaildError, match="Call again, which checks it"):
+        client.read_file("file")
+    assert client.read_file("file").data == b"old"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from jaild.egress.messages import MAX_NOTES
 from jaild.egress.served_jail import MAX_CONNECTIONS
+from jaild.protocol.relay import MAX_NOTES
 from tests.egress import servers
 from tests.egress.conftest import Service
 from tests.support import Host, is_running, until

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from jaild.egress import stub, upstream
 from jaild.egress.addresses import is_own, is_public, unwrap
 from jaild.egress.connections import MAX_PER_USER, Connections
-from jaild.egress.messages import STAND_INS
 from jaild.egress.rules import allowed_ports
 from jaild.egress.stand_ins import MAX_LISTENERS, StandIns
 from jaild.egress.upstream import Unreachable, public_only
 from jaild.policy.network import Rule, host_name
+from jaild.protocol.relay import STAND_INS
 
 # A small alphabet, so that names often nearly match.
 labels = st.lists(st.sampled_from(["a", "b", "ab", "a-b", "ba"]), min_size=1, max_size=4)

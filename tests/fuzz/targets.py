@@ -1,5 +1,6 @@
 """jaild's parsers, each as a function of any bytes, with valid inputs to mutate. A target raises only for a fault."""
 
+import itertools
 import json
 import os
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from jaild import locations
+from jaild.admin.toolchains.recipe import InstallTable
 from jaild.egress import stub
 from jaild.errors import JaildError
 from jaild.frontend.mcp import results, screen, stdio
@@ -18,13 +20,15 @@ from jaild.policy.languages import Language
 from jaild.policy.load import load_policy
 from jaild.protocol import envelope, files, framing, orders
 from jaild.protocol import operations as op
-from jaild.protocol.identity import check_name, home_of
+from jaild.protocol.identity import home_of
 from jaild.protocol.results import signal_name
-from jaild.supervisor import jail, operations
+from jaild.supervisor.api import server, table
+from jaild.supervisor.api.authority import Authority, Caller
+from jaild.supervisor.jails import jail
 
-_FROM_A_CLIENT = msgspec.msgpack.Decoder(envelope.Request | envelope.Chunk | envelope.Resize)
 _FROM_A_WORKER = [msgspec.msgpack.Decoder(kind) for kind in (files.Answer, files.Listing, files.Changes)]
 _LIMIT = 4096
+_CALLERS = (Caller("root", "tenant", root=True), Caller("account", "account"))
 
 
 def _frames(data):
@@ -36,17 +40,13 @@ def _frames(data):
 
 
 def socket_frames(data):
-    for body in (data, *_frames(data)):
+    for body, caller in itertools.product((data, *_frames(data)), _CALLERS):
         with suppress(framing.ProtocolError, JaildError):
-            request = framing.decode(body, _FROM_A_CLIENT)
-            if isinstance(request, envelope.Request):
-                name = framing.decode(request.operation, operations._TAG).type
-                if name not in operations._BY_NAME:
-                    continue
-                operation = framing.decode(request.operation, operations._BY_NAME[name][0])
-                assert type(operation) in operations.TABLE
-                if (user := getattr(operation, "user", None)) is not None:
-                    assert os.path.dirname(os.path.normpath(home_of(check_name(user)))) == "/workspaces"
+            if isinstance(request := framing.decode(body, server.MESSAGE), envelope.Request):
+                operation = table.decode(table.name_of(request), request, caller)
+                assert caller.root or table.TABLE[type(operation)][0] is Authority.TENANT
+                if isinstance(operation, op.UserOperation):
+                    assert os.path.dirname(os.path.normpath(home_of(caller.who(operation).user))) == "/workspaces"
 
 
 def jail_reports(data):
@@ -96,7 +96,11 @@ def service_settings(data):
 
 
 def language_files(data):
-    _settings_file(data, lambda path: tomlfile.convert(path, tomlfile.read(path), Language))
+    def load(path):
+        language = tomlfile.convert(path, tomlfile.read(path), Language)
+        tomlfile.convert(path, {"install": language.install}, InstallTable)
+
+    _settings_file(data, load)
 
 
 def dns_queries(data):
@@ -132,10 +136,12 @@ SEEDS = {
         _request(op.Run(user="ada", code=b"1", language="python", timeout=1.5, terminal=(24, 80))),
         _request(op.WriteFiles(request=files.WriteFile("a", b"text", mode=0o644))),
         _request(op.StartJob(user="auth0|1", command=b"true", ports=(8000,))),
+        _request(op.ResizeWorkspace(user="ada", size=1 << 30)),
         envelope.Chunk(b"input"),
     ),
     jail_reports: _framed_and_bare(
-        orders.Finished(code=-9, saved="/workspaces/a/b.py", figures=[b"png"]),
+        orders.Finished(code=-9, figures=[b"png"]),
+        orders.Saved("/workspaces/a/b.py"),
         envelope.Refusal("not_found", "It is not there."),
         files.Answer(b"result", envelope.Refusal("conflict", "No.")),
         files.Listing("", [files.Entry("a", "file", 1, 1.5, 0o644)], "c61"),

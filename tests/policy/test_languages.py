@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from jaild import locations
+from jaild.admin.toolchains.recipe import Toolchains, installed_version
 from jaild.errors import JaildError
-from jaild.policy import installed
 from jaild.policy.languages import Languages, stamp
 
 PUBLIC = """python (py, python3), node (js, javascript), typescript (ts), bash (shell), sh, go, rust (rs), sql,
@@ -20,7 +20,7 @@ MINIMAL = {"name": '"demo"', "source": '"main.demo"', "requires": '["/bin/sh"]',
 def load(folder: Path, tables: str = "", **keys: str) -> Languages:
     lines = [f"{key} = {value}" for key, value in (MINIMAL | keys).items() if value]
     (folder / "demo.toml").write_text("\n".join([*lines, tables]))
-    return Languages(str(folder))
+    return Toolchains(str(folder))
 
 
 def test_every_public_name_and_alias_finds_its_language():
@@ -43,7 +43,7 @@ def test_a_missing_language_is_refused_with_the_command_that_installs_it(tmp_pat
     with pytest.raises(JaildError, match="`jaild toolchain install demo`") as refusal:
         languages.find_installed("dm")
     assert refusal.value.code == "language_unavailable"
-    assert languages.all["demo"].version() is None
+    assert installed_version(languages.all["demo"]) is None
 
 
 @pytest.mark.parametrize(
@@ -79,14 +79,8 @@ def test_prefix_is_the_real_folder_and_the_receipt_gives_the_version(tmp_path, m
     (tmp_path / "demo").symlink_to("demo-1")
     os.utime(tmp_path, (1, 1))  # the clock of a file system may not have ticked yet
     demo = load(tmp_path, bin='["{prefix}/bin"]', version_of='"other | demo-*"').find("demo")
-    assert (demo.bin, demo.version()) == ((f"{tmp_path}/demo-1/bin",), "4.5.6")
+    assert (demo.bin, installed_version(demo)) == ((f"{tmp_path}/demo-1/bin",), "4.5.6")
     assert stamp() != before
-
-
-def test_a_distribution_package_gives_its_upstream_version():
-    assert re.fullmatch(r"\d+(\.\d+)+", Languages().find("bash").version())
-    versions = ["1:1.96.0+dfsg1-1~deb12u2", "4.2.2.20221110-2", "1.14.0.dfsg-2", "20.20.2-1vendor1"]
-    assert list(map(installed.upstream, versions)) == ["1.96.0", "4.2.2", "1.14.0", "20.20.2"]
 
 
 @pytest.mark.parametrize(

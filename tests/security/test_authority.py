@@ -14,8 +14,8 @@ from jaild import accounts
 from jaild.errors import JaildError
 from jaild.protocol import framing, orders
 from jaild.protocol import operations as op
-from jaild.supervisor.authority import Authority
-from jaild.supervisor.operations import TABLE
+from jaild.supervisor.api.authority import Authority
+from jaild.supervisor.api.table import TABLE
 from tests.security.harness import ANSWER, Blocking, Edit, altered_jaild, live_jail, look, refusal, request_frame
 from tests.security.test_isolation import small_host
 from tests.support import new_user

@@ -16,7 +16,7 @@ import pyseccomp
 import pytest
 import trio
 
-from jaild.cgroups.cgroupfs_tree import own_cgroups
+from jaild.supervisor.cgroups.cgroupfs_tree import own_cgroups
 from tests.security.harness import Blocking, live_jail, look, refusal, status_of, uid_of
 from tests.support import JAILD, Host, children_of, is_running, new_user, until
 

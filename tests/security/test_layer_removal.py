@@ -11,7 +11,7 @@ from tests.security import test_known_faults as faults
 from tests.security.harness import Blocking, Edit, altered_jaild, look
 from tests.support import ROOT
 
-CONFINE = "jail/confine.py"
+CONFINE = "supervisor/launcher/confine.py"
 STEPS = re.findall(r'with step\("(.+?)"\):.*\n', (ROOT / "jaild" / CONFINE).read_text())
 
 
@@ -39,9 +39,12 @@ LAYERS = {
     "IPC namespace": ([Edit(CONFINE, " | linux.CLONE_NEWIPC", "")], [namespace("ipc")]),
     "UTS namespace": ([Edit(CONFINE, " | linux.CLONE_NEWUTS", "")], [namespace("uts")]),
     "cgroup namespace": ([Edit(CONFINE, " | linux.CLONE_NEWCGROUP", "")], [namespace("cgroup")]),
-    "PID namespace": ([without("linux.unshare(linux.CLONE_NEWPID)", "jail/launcher.py")], [namespace("pid")]),
+    "PID namespace": (
+        [without("linux.unshare(linux.CLONE_NEWPID)", "supervisor/launcher/process.py")],
+        [namespace("pid")],
+    ),
     "own uid": (
-        [Edit("supervisor/jails.py", "self._uids.borrow()", "self._settings.host.uid_range[1]")],
+        [Edit("supervisor/jails/builder.py", "self._uids.borrow()", "0x7FFD_FFFF")],
         [isolation.test_every_scratch_call_has_a_host_uid_to_itself],
     ),
     "capabilities": (
@@ -57,15 +60,15 @@ LAYERS = {
         ],
     ),
     "cgroup limits": (
-        [Edit("supervisor/jails.py", "int(limits.memory), limits.cpus, limits.tasks", "1 << 30, 2, 256")],
+        [Edit("supervisor/jails/builder.py", "int(limits.memory), limits.cpus, limits.tasks", "1 << 30, 2, 256")],
         [isolation.test_memory_is_limited, isolation.test_tasks_are_limited, isolation.test_cpu_is_limited],
     ),
     "cgroup": (
-        [without('os.write(fd, b"0")'), without("await jail.group.adopt(jail.pid)", "supervisor/jails.py")],
+        [without('os.write(fd, b"0")'), without("await jail.group.adopt(jail.pid)", "supervisor/jails/builder.py")],
         [isolation.test_tasks_are_limited],
     ),
     "time limit": (
-        [Edit("supervisor/calls.py", "trio.move_on_after(attempt.timeout)", "trio.move_on_after(60)")],
+        [Edit("supervisor/work/call.py", "trio.move_on_after(attempt.timeout)", "trio.move_on_after(60)")],
         [isolation.test_a_program_that_ignores_signals_is_still_stopped_on_time],
     ),
     "descriptors": (
@@ -77,7 +80,7 @@ LAYERS = {
     ),
     "session": ([without("os.setsid()")], [isolation.test_a_jail_is_a_session_of_its_own_with_no_terminal]),
     "environment": (
-        [Edit("supervisor/launcher.py", 'env={"LC_ALL": "C.UTF-8"}', "env=None")],
+        [Edit("supervisor/base/helper.py", 'env={"LC_ALL": "C.UTF-8"} | self._env', "env=None")],
         [isolation.test_the_supervisors_environment_stays_outside],
     ),
     "signal state": (
@@ -96,22 +99,26 @@ LAYERS = {
     "assembled root": (
         [
             Edit(
-                "supervisor/rootfs.py",
-                '[Bind("/usr", f"{root}/usr")]',
-                '[Bind("/usr", f"{root}/usr"), Bind("/home", locations.PACKAGE)]',
+                "supervisor/jails/rootfs.py",
+                '[Bind("/usr", f"{root.system}/usr")]',
+                '[Bind("/usr", f"{root.system}/usr"), Bind("/home", locations.PACKAGE)]',
             )
         ],
         [isolation.test_the_hosts_files_are_not_in_a_jail],
     ),
     "read-only root": (
-        [without('linux.mount_setattr(linux.AT_FDCWD, "/", 0, linux.MOUNT_ATTR_RDONLY)', "jail/mounts.py")],
+        [
+            without(
+                'linux.mount_setattr(linux.AT_FDCWD, "/", 0, linux.MOUNT_ATTR_RDONLY)', "supervisor/launcher/mounts.py"
+            )
+        ],
         [
             isolation.test_only_the_workspace_and_the_jails_own_mounts_are_writable,
             faults.test_the_runtimes_own_files_cannot_be_opened_for_writing,
         ],
     ),
     "masked /proc": (
-        [Edit("supervisor/rootfs.py", "*_MASKED,", "")],
+        [Edit("supervisor/jails/rootfs.py", "*_MASKED,", "")],
         [isolation.test_proc_hides_the_hosts_details],
     ),
     "path check": (

@@ -44,7 +44,7 @@ def test_a_failed_upgrade_leaves_the_previous_install_working(service: Machine, 
     before = service(STATE)
     service(f"echo 'CapabilityBoundingSet=~CAP_SETUID' >>{clone}/systemd/jaild.service")  # it starts, but has no jails
     migration = "MIGRATIONS += ('CREATE TABLE later (x);',); FORMAT += 1"  # a format that the old release refuses
-    service.run(f"cat >>{clone}/jaild/supervisor/index.py", input=f"{migration}\n")
+    service.run(f"cat >>{clone}/jaild/supervisor/storage/index.py", input=f"{migration}\n")
     done = service.run(f"{clone}/scripts/jaild install --for bob", check=False)
     assert done.returncode == 1
     assert "cannot run code" in done.stderr and "The previous install is still in place" in done.stderr

@@ -26,6 +26,7 @@ from jaild.admin.install import layout
 from jaild.errors import JaildError
 
 _ENTRY_POINTS = {"jaild": "main", "jaild-mcp": "main_mcp"}
+_MUST_LOAD = ("jaild.cli.serve", "jaild.supervisor.main", "jaild.supervisor.cgroups.scope_agent")
 _FROM_A_VENV = "Install jaild with pip into a virtual environment made by /usr/bin/python3, as docs/install.md shows."
 
 
@@ -135,7 +136,7 @@ def _copy(source: str, names: list[str], target: Path) -> None:
 
 
 def _check_loads(release: Path) -> None:
-    command = [str(release / "bin/python"), "-I", "-c", "import jaild.cli.serve, jaild.cgroups.scope_agent"]
+    command = [str(release / "bin/python"), "-I", "-c", f"import {', '.join(_MUST_LOAD)}"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd="/")
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]

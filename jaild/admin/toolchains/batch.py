@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from jaild.admin.toolchains import store
 from jaild.admin.toolchains.commands import say
 from jaild.admin.toolchains.install import in_order, install
+from jaild.admin.toolchains.recipe import Toolchains, installed_version
 from jaild.errors import JaildError
 from jaild.policy.languages import Language, Languages
 
 
 def install_languages(directory: str, names: Iterable[str], *, everything: bool, force: bool) -> None:
     """`directory` holds the operator's own language files. `force` spares what is only needed by a named one."""
-    languages = Languages(directory)
+    languages = Toolchains(directory)
     named = [languages.find(name).name for name in names] + (list(languages.all) if everything else [])
     order = in_order(languages, named)
     if os.geteuid() != 0:
@@ -26,7 +27,7 @@ def install_languages(directory: str, names: Iterable[str], *, everything: bool,
     with store.locked():
         for language in order:
             try:
-                if broken := [need for need in language.install.needs if need in failed]:
+                if broken := [need for need in languages.recipes[language.name].needs if need in failed]:
                     raise JaildError("unavailable", f"It needs {broken[0]}, which failed.")
                 install(languages, language, force and language.name in named)
                 _confirm(Languages(directory).all[language.name])
@@ -46,4 +47,4 @@ def _confirm(language: Language) -> None:
             raise JaildError(
                 "unavailable", f"{path} is still missing. Install it, or mend [install] in the language's file."
             )
-    say(" ".join(filter(None, (language.name, language.version(), "is installed"))))
+    say(" ".join(filter(None, (language.name, installed_version(language), "is installed"))))

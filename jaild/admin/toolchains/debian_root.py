@@ -6,8 +6,8 @@ import shutil
 
 from jaild.admin.toolchains import apt
 from jaild.admin.toolchains.commands import output, run, say
+from jaild.admin.toolchains.recipe import DebianRoot
 from jaild.errors import JaildError
-from jaild.policy.recipe import DebianRoot
 
 
 def install(root: DebianRoot, prefix: str, scratch: str) -> dict[str, str]:

@@ -11,13 +11,13 @@ import msgspec
 from jaild import locations
 from jaild.admin.toolchains import apt, conda, debian_root, npm, store
 from jaild.admin.toolchains.commands import run, say
+from jaild.admin.toolchains.recipe import Recipe, Toolchains
+from jaild.client import versions
 from jaild.errors import JaildError
-from jaild.policy import installed
-from jaild.policy.languages import Language, Languages
-from jaild.policy.recipe import Recipe
+from jaild.policy.languages import Language
 
 
-def in_order(languages: Languages, names: Iterable[str]) -> list[Language]:
+def in_order(languages: Toolchains, names: Iterable[str]) -> list[Language]:
     """The named languages, each once and after those that it needs."""
     order: dict[str, Language] = {}
 
@@ -25,7 +25,7 @@ def in_order(languages: Languages, names: Iterable[str]) -> list[Language]:
         if language.name in path:
             loop = " -> ".join((*path, language.name))
             raise JaildError("invalid_config", f"install.needs goes round in a circle: {loop}. Remove one of them.")
-        for need in language.install.needs:
+        for need in languages.recipes[language.name].needs:
             visit(languages.all[need], (*path, language.name))
         order.setdefault(language.name, language)
 
@@ -34,14 +34,14 @@ def in_order(languages: Languages, names: Iterable[str]) -> list[Language]:
     return list(order.values())
 
 
-def install(languages: Languages, language: Language, force: bool = False) -> None:
+def install(languages: Toolchains, language: Language, force: bool = False) -> None:
     """Install whatever of one language is missing or out of date. The caller holds `store.locked()`."""
-    recipe = language.install
+    recipe = languages.recipes[language.name]
     apt.install(recipe.apt)
     for path, package in recipe.apt_unless.items():
         if not os.path.exists(path):
             apt.install([package])
-    if not force and installed.receipt(language.name).recipe == _digest(languages, language):
+    if not force and versions.receipt(language.name).recipe == _digest(languages, language):
         return
     if recipe.root and (not apt.missing(recipe.root.packages) or all(map(apt.offers, recipe.root.packages))):
         apt.install(recipe.root.packages)
@@ -52,9 +52,9 @@ def install(languages: Languages, language: Language, force: bool = False) -> No
                 os.makedirs(f"{prefix}/commands", exist_ok=True)
                 os.symlink(f"../{command}", f"{prefix}/commands/{os.path.basename(command)}")
             if recipe.prepare:
-                _prepare(language, prefix, scratch)
-            receipt = installed.Receipt(_digest(languages, language), packages)
-            pathlib.Path(prefix, installed.RECEIPT).write_bytes(msgspec.json.encode(receipt))
+                _prepare(language, recipe, prefix, scratch)
+            receipt = versions.Receipt(_digest(languages, language), packages)
+            pathlib.Path(prefix, versions.RECEIPT).write_bytes(msgspec.json.encode(receipt))
 
 
 def _fetch(recipe: Recipe, prefix: str, scratch: str) -> dict[str, str]:
@@ -68,14 +68,14 @@ def _fetch(recipe: Recipe, prefix: str, scratch: str) -> dict[str, str]:
     return packages
 
 
-def _prepare(language: Language, prefix: str, scratch: str) -> None:
+def _prepare(language: Language, recipe: Recipe, prefix: str, scratch: str) -> None:
     say(f"preparing {language.name}")
     os.mkdir(home := f"{scratch}/prepare")
     # Nothing of the operator's environment may end up in a cache that every jail reads.
     env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "HOME": home, "TMPDIR": home}
     env |= {"PREFIX": prefix, "RUNNERS": locations.RUNNERS, "TOOLCHAINS": locations.TOOLCHAINS}
     run(
-        ["/bin/sh", "-euc", language.install.prepare],
+        ["/bin/sh", "-euc", recipe.prepare],
         "Its message is above; nothing was changed. Check the free disk space and try again.",
         env=env,
         cwd=home,
@@ -83,15 +83,15 @@ def _prepare(language: Language, prefix: str, scratch: str) -> None:
     )
 
 
-def _digest(languages: Languages, language: Language) -> str:
+def _digest(languages: Toolchains, language: Language) -> str:
     """Changes with the recipe, the runners that it builds, and the compilers that its caches are made by."""
-    recipe = language.install
+    recipe = languages.recipes[language.name]
     named = re.findall(r"\$RUNNERS\"?/([\w./-]+)", recipe.prepare)
     runners = [pathlib.Path(locations.RUNNERS, name) for name in named]
     compilers = [languages.all[need] for need in recipe.needs] + ([language] if recipe.apt and not recipe.conda else [])
     inputs = [
         recipe,
         [runner.read_bytes() for runner in runners if runner.is_file()],
-        [installed.package_version(other.name, other.version_of) for other in compilers if recipe.prepare],
+        [versions.package_version(other.name, other.version_of) for other in compilers if recipe.prepare],
     ]
     return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()

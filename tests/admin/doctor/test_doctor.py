@@ -6,7 +6,7 @@ import pytest
 
 from jaild.admin.doctor import cures, isolation, probe
 from jaild.errors import JaildError
-from jaild.jail.steps import step
+from jaild.supervisor.base.steps import step
 from tests.support import JAILD, Host
 
 LAYERS = [

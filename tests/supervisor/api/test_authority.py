@@ -8,8 +8,8 @@ from jaild import accounts
 from jaild.protocol import envelope, files
 from jaild.protocol import operations as op
 from jaild.protocol.results import Catalog
-from jaild.supervisor.authority import Authority, Peer, identify
-from jaild.supervisor.operations import TABLE
+from jaild.supervisor.api.authority import Authority, Peer, identify
+from jaild.supervisor.api.table import TABLE
 from tests.supervisor.helpers import ask, refused, tar_of
 from tests.support import new_user
 
@@ -128,7 +128,7 @@ def test_no_operation_reaches_or_reveals_another_tenants_user(world, kind):
 
 @every_operation
 def test_a_users_token_reaches_no_other_user_of_its_tenant(world, kind):
-    if issubclass(kind, op.UserOperation) or kind in NEED_ROOT or kind is op.ReadMetrics:
+    if issubclass(kind, op.UserOperation) or kind in NEED_ROOT or kind is op.TakeReadings:
         with refused("not_allowed"):
             world.attempt(kind, token=world.neighbour)
     try:

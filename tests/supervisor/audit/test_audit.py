@@ -2,11 +2,14 @@ import hashlib
 import json
 import time
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from jaild.supervisor.audit import REFUSALS_PER_MINUTE, Audit
+from jaild.supervisor.audit.log import REFUSALS_PER_MINUTE, Audit
+from jaild.supervisor.base.who import Who
+from tests.security.harness import Edit, altered_jaild
 from tests.supervisor.helpers import fails, pieces, refused, succeeds
-from tests.support import new_user
+from tests.support import Host, new_user
 
 
 async def test_the_log_says_who_ran_what_and_how_it_ended_and_holds_no_content(service, root, name):
@@ -61,7 +64,7 @@ async def _lines(audit):
 async def test_the_log_is_bounded_and_drops_its_oldest_entries(tmp_path):
     audit = Audit(str(tmp_path), 1 << 20)
     for number in range(30_000):
-        audit.record("event", ("tenant", "user"), number=number)
+        audit.record("event", Who("tenant", "user"), number=number)
         if number % 500 == 0:
             await audit.flush()
     numbers = [json.loads(line)["number"] for line in await _lines(audit)]
@@ -72,8 +75,8 @@ async def test_the_log_is_bounded_and_drops_its_oldest_entries(tmp_path):
 async def test_a_flood_of_refusals_is_counted_rather_than_kept(tmp_path):
     audit = Audit(str(tmp_path), 1 << 20)
     for _ in range(5000):
-        audit.record_refusal(("", ""), "http")
-    audit.record_refusal(("", ""), "someone-else")
+        audit.record_refusal(Who("", ""), "http")
+    audit.record_refusal(Who("", ""), "someone-else")
     audit.sum_up_refusals()
     summary, other, *rest = map(json.loads, await _lines(audit))
     assert (summary["count"], other["account"]) == (5000 - REFUSALS_PER_MINUTE, "someone-else")
@@ -82,7 +85,7 @@ async def test_a_flood_of_refusals_is_counted_rather_than_kept(tmp_path):
 
 async def test_entries_outlast_a_failed_write_and_a_torn_line(tmp_path):
     audit = Audit(str(folder := tmp_path / "late"), 1 << 20)
-    audit.record("kept", ("tenant", "user"))
+    audit.record("kept", Who("tenant", "user"))
     await audit.flush()
     folder.mkdir()
     (folder / "audit.jsonl").write_text('{"time": 1, "ev')
@@ -106,12 +109,68 @@ async def test_metrics_count_runs_and_show_a_tenant_only_its_own(service, root, 
 
 async def test_a_flood_of_file_writes_is_counted_and_pushes_no_run_out(tmp_path):
     audit = Audit(str(tmp_path), 4 << 20)
-    audit.record("run", ("t", "quiet"), status="ok", language="sh")
+    audit.record("run", Who("t", "quiet"), status="ok", language="sh")
     for _ in range(20_000):
-        audit.record("file_write", ("t", "loud"), path="x" * 256, status="ok")
-    audit.record("file_write", ("t", "quiet"), path="mine", status="ok")
+        audit.record("file_write", Who("t", "loud"), path="x" * 256, status="ok")
+    audit.record("file_write", Who("t", "quiet"), path="mine", status="ok")
     audit.sum_up_refusals()
     await audit.flush()
     first, *loud, mine, omitted = map(json.loads, (tmp_path / "audit.jsonl").read_text().splitlines())
     assert (first["event"], mine["path"], omitted["event"]) == ("run", "mine", "entries_omitted")
     assert len(loud) + omitted["count"] == 20_000 and len(loud) < 2000
+
+
+async def test_a_clean_stop_records_how_many_refusals_were_left_out():
+    with Host() as host:
+        async with host.client(token="jaild_wrong") as client:
+            for _ in range(REFUSALS_PER_MINUTE + 7):
+                with refused("unauthenticated"):
+                    await client.identify()
+        host.stop()
+        last = json.loads((host.state / "audit/audit.jsonl").read_text().splitlines()[-1])
+    assert (last["event"], last["count"]) == ("refusals_omitted", 7)
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    """It lacks the language `absent`, and has a bug that the code `crash` sets off."""
+    folder = tmp_path_factory.mktemp("faulty")
+    (folder / "absent.toml").write_text('name = "absent"\nsource = "a"\nrequires = ["/nonexistent"]\nrun = ["a"]\n')
+    bug = Edit(
+        "supervisor/work/call.py",
+        "fresh = changes = None",
+        "fresh = changes = {}[0] if call.code == b'crash' else None",
+    )
+    with Host("[limits]\njobs = 0", f'languages = "{folder}"', altered_jaild(folder, [bug])) as host:
+        yield host
+        host.log.write_text("")  # the bug's traceback
+
+
+@pytest.mark.parametrize(
+    ("code", "language", "options", "refusal", "recorded"),
+    [
+        ("1", "made-up", {}, "invalid_argument", None),
+        ("1", "absent", {}, "language_unavailable", "absent"),
+        ("1", "sh", {"context": "c"}, "invalid_argument", "sh"),
+        ("1", "py", {"scratch": True, "filename": "f"}, "invalid_argument", "python"),
+        ("crash", "sh", {}, "sandbox_error", "sh"),
+    ],
+)
+async def test_a_run_that_is_refused_or_fails_inside_jaild_is_recorded_as_such(
+    faulty, name, code, language, options, refusal, recorded
+):
+    async with faulty.client() as client:
+        with refused(refusal):
+            await client.run(code, language, user=name, **options)
+        (entry,) = await client.audit(user=name)
+        assert (entry["status"], entry["code"], entry["language"]) == ("refused", refusal, recorded)
+        assert entry["sha256"] == hashlib.sha256(code.encode()).hexdigest()
+        assert "made-up" not in await client.metrics()
+
+
+async def test_a_job_that_is_refused_is_recorded(faulty, name):
+    async with faulty.client() as client:
+        with refused("busy"):
+            await client.start_job("true", user=name)
+        (entry,) = await client.audit(user=name)
+    assert (entry["event"], entry["status"], entry["code"]) == ("job_start", "refused", "busy")

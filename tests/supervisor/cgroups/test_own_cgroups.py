@@ -1,4 +1,4 @@
-from jaild.cgroups.cgroupfs_tree import own_cgroups
+from jaild.supervisor.cgroups.cgroupfs_tree import own_cgroups
 
 V2 = "30 24 0:26 {root} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 

@@ -2,12 +2,14 @@
 
 import socket
 import subprocess
+from contextlib import aclosing
 
 import pytest
 import trio
 
-from jaild.cgroups import manager
-from jaild.cgroups.systemd import cpu_percent
+from jaild.supervisor.cgroups import scope_link
+from jaild.supervisor.cgroups.scope_orders import StopUnits
+from jaild.supervisor.cgroups.systemd import cpu_percent
 from tests.support import JAILD
 
 
@@ -25,20 +27,24 @@ def test_a_supervisor_that_gets_no_scopes_refuses_to_start_and_never_falls_back(
     assert not (tmp_path / "sock").exists()
 
 
-async def test_a_missing_bus_is_named(bus):
-    async with manager.open_manager() as systemd:
-        with pytest.raises(manager.Refused, match=r"the system bus is not available.*No such file"):
-            await systemd.ask("stop", "jaild-none.scope")
+async def test_a_missing_bus_is_named_to_everyone_who_waits(bus):
+    async def ask():
+        with pytest.raises(scope_link.Refused, match=r"the system bus is not available.*No such file"):
+            await systemd.ask(StopUnits("jaild-none.scope"))
+
+    async with aclosing(scope_link.ScopeAgent()) as systemd, trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(ask)
 
 
 async def test_a_silent_bus_times_out_while_the_event_loop_runs_on(bus, monkeypatch):
-    monkeypatch.setattr(manager, "PATIENCE", 1)
+    monkeypatch.setattr(scope_link, "PATIENCE", 1)
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(bus)
         silent.listen()
-        async with manager.open_manager() as systemd:
-            with trio.fail_after(15), pytest.raises(manager.Refused, match="did not answer"):  # pystemd waits 25 s
-                await systemd.ask("stop", "jaild-none.scope")
+        async with aclosing(scope_link.ScopeAgent()) as systemd:
+            with trio.fail_after(15), pytest.raises(scope_link.Refused, match="did not answer"):  # pystemd waits 25 s
+                await systemd.ask(StopUnits("jaild-none.scope"))
 
 
 @pytest.mark.parametrize(("cpus", "percent"), [(2.0, 200), (0.29, 29), (0.255, 25), (0.019, 1), (0.01, 1)])

@@ -21,7 +21,7 @@ def test_a_dead_launcher_costs_only_the_calls_in_progress():
 def test_a_launcher_that_dies_just_after_a_fork_leaves_no_jail_waiting(tmp_path):
     for folder in ("jaild", "policies"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    launcher, marker = tmp_path / "jaild/jail/launcher.py", tmp_path / "die"
+    launcher, marker = tmp_path / "jaild/supervisor/launcher/process.py", tmp_path / "die"
     fork = "                    return pid\n"
     die = f"                    os.path.exists({str(marker)!r}) and os._exit(1)\n"
     assert fork in launcher.read_text()

@@ -5,23 +5,22 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from jaild.policy.config import Host
-from jaild.supervisor import pacing
-from jaild.supervisor.admission import MAX_WAITING_PER_USER, Admission
+from jaild.supervisor.base.who import Who
+from jaild.supervisor.sessions import pacing
+from jaild.supervisor.sessions.admission import MAX_WAITING_PER_USER, Admission, Queue
 from tests.supervisor.helpers import refused
 
-A, B, C = (("tenant", user) for user in "abc")
+A, B, C = (Who("tenant", user) for user in "abc")
 
 
-def queue(jails, cores=1000):
-    admission = Admission(Host(jails=jails, queue_timeout=45))
-    admission.pacing = pacing.Pacing(cores)
-    return admission
+def queue(jails, cores=1000, cpu_of_calls=lambda who: {}):
+    return Admission(Host(jails=jails, queue_timeout=45), pacing.Pacing(cpu_of_calls, cores))
 
 
 async def ask_for(nursery, admission, users, granted, seconds=1, limit=8):
     async def call(who):
         ticket = await admission.enter(who, limit)
-        granted.append(who[1])
+        granted.append(who.user)
         try:
             await trio.sleep(seconds)
         finally:
@@ -82,9 +81,9 @@ async def test_the_queue_is_bounded_in_length_and_time_and_says_when_to_retry(au
 async def test_jobs_leave_a_quarter_of_the_places_to_calls(autojump_clock):
     admission = queue(jails=4)
     for who in (A, B, C):
-        await admission.enter((who, "jobs"), 8, lasting=True)
+        await admission.enter(who, 8, Queue.JOBS, lasting=True)
     with refused("busy", "jobs and contexts"):
-        await admission.enter((A, "jobs"), 8, lasting=True)
+        await admission.enter(A, 8, Queue.JOBS, lasting=True)
     await admission.enter(A, 8)
 
 
@@ -99,8 +98,8 @@ async def test_jobs_leave_a_quarter_of_the_places_to_calls(autojump_clock):
     ],
 )
 async def test_calls_are_paced_only_while_they_crowd_out_others(autojump_clock, company, busy, asked, seconds, running):
-    admission, granted = queue(jails=100, cores=4), []
-    admission.pacing.cpu_of_calls = lambda who: {n: busy * trio.current_time() * 1e9 for n in range(len(granted))}
+    granted = []
+    admission = queue(100, 4, lambda who: {n: busy * trio.current_time() * 1e9 for n in range(len(granted))})
     if company:
         admission.leave(await admission.enter(B, 8))
     async with trio.open_nursery() as nursery:
@@ -114,12 +113,12 @@ async def test_lasting_work_that_only_waits_takes_no_place_from_others(autojump_
     admission = queue(jails=4)
     async with trio.open_nursery() as nursery:
         for _ in range(10):
-            nursery.start_soon(lambda: admission.enter((A, "transfer"), 1, lasting=True))
+            nursery.start_soon(lambda: admission.enter(A, 1, Queue.TRANSFERS, lasting=True))
         await wait_all_tasks_blocked()
         assert (admission.total, admission.waiters()) == (1, [A] * 9)
         asked = trio.current_time()
         for who in (B, C):
-            await admission.enter((who, "jobs"), 8, lasting=True)
+            await admission.enter(who, 8, Queue.JOBS, lasting=True)
         assert (trio.current_time(), admission.total, admission.waiters()) == (asked, 3, [A] * 9)
         nursery.cancel_scope.cancel()
 
@@ -129,7 +128,7 @@ async def test_lasting_work_that_waited_still_leaves_a_quarter_to_calls(autojump
     held = [await admission.enter(A, 8) for _ in range(4)]
     async with trio.open_nursery() as nursery:
         for _ in range(4):
-            nursery.start_soon(lambda: admission.enter((B, "jobs"), 8, lasting=True))
+            nursery.start_soon(lambda: admission.enter(B, 8, Queue.JOBS, lasting=True))
         await wait_all_tasks_blocked()
         for ticket in held:
             admission.leave(ticket)
@@ -138,9 +137,9 @@ async def test_lasting_work_that_waited_still_leaves_a_quarter_to_calls(autojump
 
 
 async def test_the_last_places_are_kept_for_users_who_have_none(autojump_clock):
-    admission = Admission(Host(jails=16))
+    admission = queue(jails=16)
     with trio.move_on_after(1):
         for _ in range(16):
-            await admission.enter(("t", "greedy"), 16)
+            await admission.enter(A, 16)
     assert admission.total == 14
-    assert (await admission.enter(("t", "late"), 8)).granted.is_set()
+    assert (await admission.enter(B, 8)).granted.is_set()

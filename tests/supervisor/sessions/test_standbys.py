@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from tests.support import Host, until
+from tests.support import Host, new_user, until
 
 
 @pytest.fixture
@@ -128,3 +128,73 @@ def test_standbys_keep_to_their_memory_budget():
         standbys = [jail for jail in json.loads(host.cli("ps", "--all", "--json").stdout) if jail["kind"] == "standby"]
         assert 0 < sum(jail["memory_bytes"] for jail in standbys) <= 30 << 20
         assert "user11" in {jail["user"] for jail in standbys}
+
+
+@pytest.fixture(scope="module")
+def _steered():
+    with Host() as host:
+        yield host, host.mcp()
+
+
+@pytest.fixture
+def with_env(_steered):
+    """Gives a new user's front end, under a policy with this [env], and a way to wait for their standby's label."""
+    host, mcp = _steered
+
+    def standbys():
+        jails = json.loads(host.cli("ps", "--all", "--json").stdout)
+        return [jail["label"] for jail in jails if (jail["user"], jail["kind"]) == (mcp.user, "standby")]
+
+    def apply(env):
+        mcp.user = new_user()
+        host.policy.write_text(f"[env]\n{env.replace('HOME/', f'/workspaces/{mcp.user}/')}")
+        assert host.cli("policy", "reload").returncode == 0
+        return mcp, lambda: until(standbys, "a standby")
+
+    return apply
+
+
+PYTHON_HOOK = "lib/sitecustomize.py", "open('runs', 'a').write('x')"
+NODE_HOOK = "hook.js", "require('fs').appendFileSync('runs', 'x')"
+
+
+@pytest.mark.parametrize(
+    ("language", "env", "hook"),
+    [
+        ("python", 'PYTHONPATH = "lib"', PYTHON_HOOK),
+        ("python", 'PYTHONPATH = "/opt/none:HOME/lib"', PYTHON_HOOK),
+        ("node", 'NODE_OPTIONS = "--require ./hook.js"', NODE_HOOK),
+        ("bash", 'BASH_ENV = "hook.sh"', ("hook.sh", "printf x >>runs")),
+    ],
+)
+def test_a_policys_variables_never_make_a_standby_run_workspace_code(with_env, language, env, hook):
+    mcp, standbys = with_env(env)
+    mcp.write(*hook)
+    for runs in ("x", "xx"):
+        mcp.code(language, "\n").prints("")
+        assert standbys() == [""]  # a jail is ready, with no interpreter in it
+        mcp.read("runs").has(content=runs)
+
+
+def test_the_loaders_variables_keep_an_interpreter_from_starting_ahead(with_env):
+    mcp, standbys = with_env('LD_LIBRARY_PATH = "lib"')
+    mcp.python("pass").prints("")
+    assert standbys() == [""]
+
+
+def test_an_ordinary_variable_costs_no_standby(with_env):
+    mcp, standbys = with_env('COLOUR = "blue"')
+    mcp.python("pass").prints("")
+    assert standbys() == ["python"]
+    mcp.python("import os; print(os.environ['COLOUR'])").prints("blue\n")
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("python", "import os; print(os.environ['ME'])"), ("node", "console.log(process.env.ME)"), ("bash", "echo $ME")],
+)
+def test_source_in_a_variable_is_filled_in_on_every_call(with_env, language, code):
+    mcp, standbys = with_env('ME = "{source}"')
+    first = mcp.code(language, code)["stdout"]
+    standbys()
+    assert first.startswith("/code/main.") and mcp.code(language, code)["stdout"] == first

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import trio
 
-from jaild.supervisor import freezer
+from jaild.linux import syscalls as linux
+from jaild.supervisor.storage import guard as freeze_guard
 from tests.supervisor.helpers import SMALL, fails, leftovers, refused, sh, succeeds
 from tests.support import JAILD, Host, children_of, is_running, new_user, until
 
@@ -248,7 +249,7 @@ def _catch_frozen(host, folder):
             if any(host.state.glob("workspaces/*.new")):
                 host.process.send_signal(signal.SIGSTOP)
                 for pid in children_of(host.process.pid):
-                    if freezer.__name__.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() and _is_frozen(pid):
+                    if freeze_guard.__name__.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() and _is_frozen(pid):
                         return pid, client
                 host.process.send_signal(signal.SIGCONT)
                 client.wait()
@@ -256,15 +257,15 @@ def _catch_frozen(host, folder):
 
 
 def _is_frozen(guard):
-    """The guard's last argument is its descriptor of the workspace. Freezing what is frozen fails."""
-    number = Path(f"/proc/{guard}/cmdline").read_bytes().split(b"\0")[-2].decode()
+    """The guard's one directory is the workspace. Freezing what is frozen fails."""
     with contextlib.ExitStack() as stack, contextlib.suppress(FileNotFoundError):
-        stack.callback(os.close, fd := os.open(f"/proc/{guard}/fd/{number}", os.O_RDONLY))
-        try:
-            fcntl.ioctl(fd, freezer._FIFREEZE, 0)
-        except OSError:
-            return True
-        fcntl.ioctl(fd, freezer._FITHAW, 0)
+        for path in filter(Path.is_dir, Path(f"/proc/{guard}/fd").iterdir()):
+            stack.callback(os.close, fd := os.open(path, os.O_RDONLY))
+            try:
+                linux.freeze(fd)
+            except OSError:
+                return True
+            linux.thaw(fd)
     return False
 
 

@@ -1,0 +1,75 @@
+"""What the supervisor and the relay say to each other, on a socket pair for each jail."""
+
+from ipaddress import IPv4Network
+from typing import Literal
+
+from msgspec import Struct
+
+from jaild.policy.network import Rule, Server
+
+MAX_MESSAGE = 4096
+MAX_NOTE = 800
+MAX_NOTES = 10
+
+# A jail's loopback covers all of 127/8. Its upper half stands in for allowed names.
+STAND_INS = IPv4Network("127.128.0.0/9")
+DATABASE_ADDRESS = "127.127.0.1"
+
+RELAY_UID = 0x7FFE_0000  # just past the jails' default range
+
+DoorKind = Literal["resolver", "refusals", "database", "job"]
+
+
+class Rules(Struct, frozen=True):
+    """All that the relay learns of a policy. It comes on the relay's own socket, with a new jail's socket pair."""
+
+    allow: tuple[Rule, ...]
+    hosts: dict[str, str]
+    proxy: Server | None
+    isolated: bool
+    database: tuple[str, int] | None  # host and port; the password never comes here
+    generation: int  # how many relays served this jail before; see `StandIns`
+    owner: int | None  # the workspace, whose jails share a bound on connections
+
+
+class Door(Struct, tag=True):
+    """To the relay, with a socket in the jail that has something waiting on it."""
+
+    kind: DoorKind
+
+
+class Sockets(Struct, tag=True):
+    """To the relay: the answer to `Listen` or `Dial`, with the sockets or an errno."""
+
+    errno: int = 0
+
+
+class Flush(Struct, tag=True):
+    """To the relay: send every outstanding note, then `Flushed`."""
+
+
+class Listen(Struct, tag=True):
+    """To the supervisor: make a listener on a stand-in address in this jail."""
+
+    address: str
+    port: int
+
+
+class Dial(Struct, tag=True):
+    """To the supervisor: make an unconnected socket of each family in the job that publishes `port` to this jail."""
+
+    port: int
+
+
+class Note(Struct, tag=True):
+    """To the supervisor: a sentence for the call's result."""
+
+    text: str
+
+
+class Flushed(Struct, tag=True):
+    """To the supervisor: the answer to `Flush`."""
+
+
+ToRelay = Door | Sockets | Flush
+ToSupervisor = Listen | Dial | Note | Flushed

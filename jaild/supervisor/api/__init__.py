@@ -1,0 +1,1 @@
+"""The socket, the table of operations and their handlers. Only this layer sees the whole service."""

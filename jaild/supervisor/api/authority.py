@@ -1,0 +1,58 @@
+"""Who is calling, and for whom they may act."""
+
+import enum
+from dataclasses import dataclass
+
+from jaild import accounts
+from jaild.errors import JaildError
+from jaild.protocol.envelope import Request
+from jaild.protocol.identity import DEFAULT_USER, check_name
+from jaild.protocol.operations import UserOperation
+from jaild.supervisor.base.who import Who
+from jaild.supervisor.storage.index import Index
+
+
+class Authority(enum.Enum):
+    TENANT = "any caller, within its own tenant, and its own user if a token pins one"
+    ROOT = "root, with no token"
+
+
+@dataclass(frozen=True)
+class Peer:
+    """From SO_PEERCRED."""
+
+    uid: int
+    account: str
+
+
+@dataclass(frozen=True)
+class Caller:
+    account: str
+    tenant: str
+    pinned: str | None = None
+    token_id: str | None = None
+    root: bool = False
+    every_tenant: bool = False  # root that named no tenant: its listings show them all
+
+    def who(self, operation: UserOperation) -> Who:
+        if self.pinned is not None and operation.user not in (None, self.pinned):
+            raise JaildError("not_allowed", "This token belongs to another user. Leave user_id out.")
+        return Who(self.tenant, check_name((self.pinned or DEFAULT_USER) if operation.user is None else operation.user))
+
+    def sees(self, who: Who) -> bool:
+        return self.every_tenant or (who.tenant == self.tenant and self.pinned in (None, who.user))
+
+
+def identify(peer: Peer, request: Request, index: Index) -> Caller:
+    if request.tenant is not None and (peer.uid != 0 or request.token is not None):
+        raise JaildError("not_allowed", "Only root may act as another tenant. Leave --tenant out, or use sudo.")
+    if request.token is not None:
+        if token := index.find_token(request.token):
+            return Caller(peer.account, token.tenant, pinned=token.user, token_id=token.id)
+        raise JaildError("unauthenticated", "The token is wrong, expired or revoked. Ask the operator for a new one.")
+    if peer.uid == 0:
+        tenant = accounts.FRONT_END if request.tenant is None else check_name(request.tenant, "A tenant")
+        return Caller(peer.account, tenant, root=True, every_tenant=request.tenant is None)
+    if peer.account == accounts.HTTP:
+        raise JaildError("unauthenticated", "A token is needed. The operator makes one with `jaild token create`.")
+    return Caller(peer.account, peer.account)

@@ -1,0 +1,56 @@
+"""Sends the index and the images to a client, which keeps them. The supervisor opens no path of the operator's."""
+
+from contextlib import AsyncExitStack
+
+from jaild.errors import JaildError
+from jaild.protocol.operations import BackUpImage, BackUpIndex
+from jaild.protocol.results import Catalog, PackedImage
+from jaild.supervisor.api.call import Call, Service
+from jaild.supervisor.base.who import Who
+from jaild.supervisor.storage.images import Image, explained
+from jaild.supervisor.storage.packing import pack
+
+
+def require_whole_service(call: Call) -> None:
+    if not call.caller.every_tenant:
+        raise JaildError("invalid_argument", "A backup covers every tenant. Leave --tenant out.")
+
+
+async def send_index(call: Call, operation: BackUpIndex) -> Catalog:
+    require_whole_service(call)
+    with call.trail.audited("backup"):
+        return await call.service.index.catalog()
+
+
+async def send_image(call: Call, operation: BackUpImage) -> PackedImage | None:
+    who = call.caller.who(operation)
+    with call.trail.audited("workspace_backup", who), explained("backup"):
+        async with AsyncExitStack() as stack:
+            image = await _still_image(stack, call.service, who, operation.uid)
+            return await pack(image, call.client.send) if image else None
+
+
+async def _still_image(stack: AsyncExitStack, service: Service, who: Who, uid: int) -> Image | None:
+    """One that holds the workspace at one instant, and stays so while `stack` lasts."""
+    images, sessions = service.images, service.sessions
+    while session := await sessions.settled(who):
+        if session.workspace.uid != uid or not images.stat(session.workspace.id):
+            return None
+        with session.held(in_use=False):
+            try:
+                volume = await session.healthy_volume()
+            except JaildError:  # a damaged image is saved as it is, and must not cost everyone else their backup
+                volume = None
+            if volume and (session.users or images.can_clone(volume)):
+                return await stack.enter_async_context(images.clone(volume))
+            sessions.stop_soon(session)  # an idle session must not stand in the way of the method below
+    async with AsyncExitStack() as holding:
+        await holding.enter_async_context(sessions.shut_out(who))  # there is no session for it to stop
+        workspace = service.index.find(who)
+        if workspace is None or workspace.uid != uid or not images.stat(workspace.id):
+            return None
+        image = await holding.enter_async_context(images.locked(workspace.id))
+        if images.can_clone(image):
+            return await stack.enter_async_context(images.clone(image))
+        stack.push_async_exit(holding.pop_all())  # a full disk must not prevent a backup, so the user waits for it
+        return image

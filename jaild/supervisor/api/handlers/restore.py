@@ -1,0 +1,70 @@
+"""Restores a backup. Every image is received and checked first, and then one transaction puts them all in force."""
+
+import trio
+
+from jaild.errors import JaildError, quote
+from jaild.protocol.identity import check_name
+from jaild.protocol.operations import Restore
+from jaild.protocol.results import Catalog
+from jaild.supervisor.api.call import Call, Service
+from jaild.supervisor.api.handlers.backups import require_whole_service
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage.discarded import delete_discarded
+from jaild.supervisor.storage.images import explained
+from jaild.supervisor.storage.packing import unpack
+
+
+async def restore(call: Call, operation: Restore) -> None:
+    service, catalog, count = call.service, operation.catalog, len(operation.catalog.workspaces)
+    require_whole_service(call)
+    with call.trail.audited("restore", replace=operation.replace, workspaces=count), explained("restore"):
+        _check(service, catalog)
+        await _require_vacancy(service, operation)
+        unwanted = numbers = await service.index.reserve(count)
+        try:
+            for number, saved in zip(numbers, catalog.workspaces, strict=True):
+                if saved.image:
+                    async with service.images.draft(saved.image.length) as draft:
+                        if not await unpack(saved.image, call.client.receive, draft):
+                            raise _damaged(f"the image of {quote(saved.user)} does not match its checksum")
+                        await service.images.replace(number, draft)
+            if await call.client.receive(1):
+                raise _damaged("it holds more data than its manifest lists")
+            async with service.sessions.paused():
+                await _require_vacancy(service, operation)  # again, as someone may have begun work meanwhile
+                await service.sessions.stop_all()
+                await _require_vacancy(service, operation)
+                unwanted = await service.index.restore(catalog, numbers, operation.replace)
+        finally:
+            with trio.CancelScope(shield=True):
+                await delete_discarded(service.index, service.images, service.outputs, unwanted)
+
+
+def _check(service: Service, catalog: Catalog) -> None:
+    first, last = service.settings.host.uid_range
+    for saved in catalog.workspaces:
+        check_name(saved.tenant, "A tenant")
+        check_name(saved.user)
+        if not first <= saved.uid <= last:  # only that range is known to belong to no account
+            raise JaildError(
+                "invalid_config",
+                f"The files of {quote(saved.user)} belong to uid {saved.uid}, outside this host's uid_range. "
+                "Nothing was restored. Set uid_range under [host] as it was where the backup was made.",
+            )
+    users, uids = {(each.tenant, each.user) for each in catalog.workspaces}, {each.uid for each in catalog.workspaces}
+    if not len(users) == len(uids) == len(catalog.workspaces):
+        raise _damaged("it lists a user or a uid twice")
+
+
+async def _require_vacancy(service: Service, operation: Restore) -> None:
+    workspaces = () if operation.replace else (await service.index.workspaces()).values()
+    if held := await in_thread(lambda: sum(bool(service.images.stat(each.id)) for each in workspaces)):
+        raise JaildError(
+            "conflict",
+            f"This service already holds workspaces ({held}), so nothing was restored. Pass --replace to discard "
+            "them and their tokens, or restore into an empty state directory.",
+        )
+
+
+def _damaged(how: str) -> JaildError:
+    return JaildError("invalid_argument", f"The backup is damaged: {how}. Nothing was restored. Use another backup.")

@@ -1,0 +1,24 @@
+"""The service itself: who it takes the caller for, its languages and its policies."""
+
+from jaild import __version__
+from jaild.protocol.operations import Identify, ListLanguages, Reload
+from jaild.protocol.results import Identity, LanguageInfo
+from jaild.supervisor.api.call import Call
+
+
+async def identify(call: Call, operation: Identify) -> Identity:
+    return Identity(call.caller.tenant, call.caller.pinned, __version__)
+
+
+async def list_languages(call: Call, operation: ListLanguages) -> list[LanguageInfo]:
+    await call.service.settings.notice_new_toolchains()
+    languages = call.service.settings.languages
+    return [
+        LanguageInfo(name, each.aliases, name in languages.installed, None, each.packages, each.note, each.version_of)
+        for name, each in languages.all.items()
+    ]
+
+
+async def reload(call: Call, operation: Reload) -> None:
+    with call.trail.audited("policy_reload"):
+        await call.service.settings.reload()

@@ -1,0 +1,86 @@
+"""Sessions and their jails: describing them, and stopping them."""
+
+import time
+from contextlib import nullcontext, suppress
+
+import msgspec
+
+from jaild.errors import JaildError, quote
+from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
+from jaild.protocol.results import JailInfo, SessionInfo, Stopped
+from jaild.supervisor.api.call import Call
+from jaild.supervisor.jails.blueprint import Kind
+from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.work.job import Job, jobs_of
+
+
+async def describe(call: Call, operation: GetSession) -> SessionInfo:
+    session = await call.service.sessions.get(call.caller.who(operation))
+    with session.held():
+        volume, policy = await session.mount(), session.policy
+    limits = {key: value + 0 for key, value in msgspec.structs.asdict(policy.limits).items()}  # + 0: Size to int
+    return SessionInfo(
+        id=session.id,
+        workspace=session.home,
+        created=session.created,
+        limits=limits | {"workspace": volume.quota},
+        disk_used=volume.used(),
+        disk_free=volume.free(),
+        disk_quota=volume.quota,
+        allowed_hosts=policy.network.allow,
+        jobs=[job.info() for job in jobs_of(session) if job.ready],
+    )
+
+
+async def stop(call: Call, operation: StopSession) -> Stopped:
+    who, sessions = call.caller.who(operation), call.service.sessions
+    session = sessions.live.get(who)
+    if operation.session_id is not None and operation.user is None:  # the id alone finds any session of the caller's
+        mine = (each for each in sessions.live.values() if call.caller.sees(each.who))
+        session = next((each for each in mine if each.id == operation.session_id), session)
+    if session and operation.session_id not in (None, session.id):
+        named = quote(operation.session_id or "", 40)
+        raise JaildError("not_found", f"{named} is not this user's session. Leave session_id out.")
+    with call.trail.audited("session_stop", session.who) if session else nullcontext():
+        await sessions.stop(session.who if session else who)
+    return Stopped(session is not None, session.id if session else None)
+
+
+async def list_jails(call: Call, operation: ListJails) -> list[JailInfo]:
+    found = []
+    for jail in call.service.jails.live():
+        if call.caller.sees(jail.who):
+            with suppress(OSError):  # it is ending
+                memory, tasks = jail.group.load()
+                job = (session := call.service.sessions.live.get(jail.who)) and session.residents.get(jail.label)
+                info = JailInfo(
+                    id=_public_id(jail),
+                    tenant=jail.who.tenant,
+                    user=jail.who.user,
+                    kind=jail.kind,
+                    label=(job.context or job.command) if isinstance(job, Job) else jail.label,
+                    pid=jail.pid,
+                    age_seconds=round(time.monotonic() - jail.since, 1),
+                    cpu_ms=round(jail.group.counters().cpu_ns / 1e6, 1),
+                    memory_bytes=memory,
+                    tasks=tasks,
+                )
+                found.append(info)
+    return found
+
+
+async def kill(call: Call, operation: Kill) -> None:
+    for jail in call.service.jails.all.values():
+        if operation.id in (jail.name, _public_id(jail)) and call.caller.sees(jail.who):
+            with call.trail.audited("kill", jail.who, id=operation.id):
+                if jail.kind.at_work:
+                    jail.end("cancelled")
+                    await jail.gone.wait()
+                else:
+                    jail.kill()  # its owner finds it dead, and builds another
+            return
+    raise JaildError("not_found", f"No jail has the id {quote(operation.id, 40)}. `jaild ps` lists them.")
+
+
+def _public_id(jail: Jail) -> str:
+    return jail.label if jail.kind in (Kind.JOB, Kind.CONTEXT) else jail.name

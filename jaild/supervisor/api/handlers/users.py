@@ -1,0 +1,29 @@
+"""Off-boarding."""
+
+import trio
+
+from jaild.protocol.operations import DisableUser, EnableUser, PurgeUser
+from jaild.supervisor.api.call import Call
+from jaild.supervisor.storage.discarded import delete_discarded
+
+
+async def disable(call: Call, operation: DisableUser) -> None:
+    who = call.caller.who(operation)
+    with call.trail.audited("user_disable", who), trio.CancelScope(shield=True):
+        await call.service.index.disable(who)
+        await call.service.sessions.stop(who)
+
+
+async def enable(call: Call, operation: EnableUser) -> None:
+    who = call.caller.who(operation)
+    with call.trail.audited("user_enable", who):
+        await call.service.index.enable(who)
+
+
+async def purge(call: Call, operation: PurgeUser) -> None:
+    """A disabled user stays disabled. Any other starts afresh at their next call, under a new uid."""
+    service, who = call.service, call.caller.who(operation)
+    with call.trail.audited("user_purge", who):
+        async with service.sessions.shut_out(who):
+            with trio.CancelScope(shield=True):
+                await delete_discarded(service.index, service.images, service.outputs, await service.index.purge(who))

@@ -1,0 +1,121 @@
+"""Everything that the supervisor will do for a client, and the authority that each needs."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from jaild.errors import JaildError, quote
+from jaild.protocol import framing
+from jaild.protocol import operations as op
+from jaild.protocol.envelope import Request
+from jaild.supervisor.api.authority import Authority, Caller, Peer, identify
+from jaild.supervisor.api.call import Call, Service
+from jaild.supervisor.api.handlers import backups, files, reports, restore, runs, sessions, tokens, users, workspaces
+from jaild.supervisor.api.handlers import service as itself
+from jaild.supervisor.audit.trail import Trail
+from jaild.supervisor.base.streams import Stream
+from jaild.supervisor.base.who import NOBODY, Who
+from jaild.supervisor.storage.index import Index
+
+T = TypeVar("T")
+TENANT, ROOT = Authority.TENANT, Authority.ROOT
+
+TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable[object]]]] = {
+    op.Identify: (TENANT, itself.identify),
+    op.ListLanguages: (TENANT, itself.list_languages),
+    op.Run: (TENANT, runs.run),
+    op.ReadFiles: (TENANT, files.read),
+    op.WriteFiles: (TENANT, files.write),
+    op.GetSession: (TENANT, sessions.describe),
+    op.StopSession: (TENANT, sessions.stop),
+    op.StartJob: (TENANT, runs.start_job),
+    op.ReadJob: (TENANT, runs.read_job),
+    op.WriteJob: (TENANT, runs.write_job),
+    op.StopJob: (TENANT, runs.stop_job),
+    op.ListJails: (TENANT, sessions.list_jails),
+    op.Kill: (TENANT, sessions.kill),
+    op.StreamAudit: (TENANT, reports.stream_audit),
+    op.TakeReadings: (TENANT, reports.take_readings),
+    op.ListWorkspaces: (TENANT, workspaces.list_all),
+    op.ExportWorkspace: (TENANT, workspaces.export),
+    op.ImportWorkspace: (TENANT, workspaces.import_),
+    op.ResizeWorkspace: (ROOT, workspaces.resize),
+    op.DisableUser: (ROOT, users.disable),
+    op.EnableUser: (ROOT, users.enable),
+    op.PurgeUser: (ROOT, users.purge),
+    op.BackUpIndex: (ROOT, backups.send_index),
+    op.BackUpImage: (ROOT, backups.send_image),
+    op.Restore: (ROOT, restore.restore),
+    op.Reload: (ROOT, itself.reload),
+    op.CreateToken: (ROOT, tokens.create),
+    op.ListTokens: (ROOT, tokens.list_all),
+    op.RevokeToken: (ROOT, tokens.revoke),
+}
+
+
+class _Tag(msgspec.Struct):
+    type: str
+
+
+_TAG = msgspec.msgpack.Decoder(_Tag)
+_HEALTH_CHECK = msgspec.Raw(msgspec.msgpack.encode(op.Identify()))  # with no token: how /healthz sees an answer
+_BY_NAME = {kind.__name__: (msgspec.msgpack.Decoder(kind), authority) for kind, (authority, _) in TABLE.items()}
+
+
+async def serve(service: Service, peer: Peer, request: Request, client: Stream) -> object:
+    """The only way from a request to a handler."""
+    caller, name, operation = Caller(peer.account, NOBODY.tenant), None, None
+    try:
+        caller = identify(peer, request, service.index)
+        operation = decode(name := name_of(request), request, caller)
+        authority, handler = TABLE[type(operation)]
+        _require_enabled(service.index, caller, authority, operation)
+        call = Call(service, caller, client, Trail(service.audit, caller.account, caller.token_id))
+        return await handler(call, operation)
+    except JaildError as error:
+        if name or request.token is not None or request.tenant is not None or request.operation != _HEALTH_CHECK:
+            _note_refusal(service, caller, error, name, getattr(operation, "user", None))
+        raise
+
+
+def name_of(request: Request) -> str:
+    return _decode(request.operation, _TAG).type[:40]
+
+
+def decode(name: str, request: Request, caller: Caller) -> op.Operation:
+    if name not in _BY_NAME:
+        raise JaildError("invalid_argument", f"No operation is called {quote(name)}. Use this release's client.")
+    decoder, authority = _BY_NAME[name]
+    if authority is ROOT and not caller.root:  # before the body is decoded, which for some is costly
+        raise JaildError("not_allowed", "Only root may do this. Run the command with sudo.")
+    return _decode(request.operation, decoder)
+
+
+def _decode(encoded: msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
+    try:
+        return framing.decode(encoded, decoder)
+    except framing.ProtocolError as error:
+        raise JaildError("invalid_argument", f"The request is not valid: {error}. Correct it and call again.") from None
+
+
+def _require_enabled(index: Index, caller: Caller, authority: Authority, operation: op.Operation) -> None:
+    if caller.root and (authority is ROOT or isinstance(operation, op.ExportWorkspace | op.ImportWorkspace)):
+        return  # off-boarding goes on after a user is disabled
+    if isinstance(operation, op.UserOperation):
+        index.require_enabled(caller.who(operation))
+    elif caller.pinned is not None:
+        index.require_enabled(Who(caller.tenant, caller.pinned))
+
+
+def _note_refusal(service: Service, caller: Caller, error: JaildError, operation: str | None, user: str | None) -> None:
+    service.audit.tally["refusals", caller.tenant, error.code] += 1
+    if error.code in ("not_allowed", "unauthenticated"):
+        service.audit.record_refusal(
+            Who(caller.tenant, caller.pinned or (user or "")[:128]),
+            caller.account,
+            token=caller.token_id,
+            operation=operation,
+            code=error.code,
+            reason=error.message.partition(". ")[0],
+        )

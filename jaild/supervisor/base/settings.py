@@ -1,0 +1,41 @@
+"""The policies and languages in force. A reload never touches a jail that is already running."""
+
+from collections.abc import Callable
+
+from jaild.errors import JaildError
+from jaild.policy import languages
+from jaild.policy.config import Config
+from jaild.supervisor.base.tasks import in_thread, log
+
+
+class Settings:
+    def __init__(self, load: Callable[[], Config]) -> None:
+        self._load = load
+        self.config = load()
+        self.host = self.config.host  # fixed until a restart
+        self._stamp = languages.stamp()
+        self.languages = languages.Languages(self.config.languages)
+        self.generation = 0  # whatever was prepared under an earlier one is stale
+
+    async def reload(self) -> None:
+        try:
+            config = await in_thread(self._load)
+            self.languages = await in_thread(languages.Languages, config.languages)
+        except JaildError as error:
+            log.error("reload refused; the old policies stay in force: %s", error)
+            raise JaildError(error.code, f"The old policies stay in force. {error}") from None
+        self.config = config
+        self.generation += 1
+        log.info("policies reloaded")
+        if config.host != self.host:
+            log.warning("changes to [host] take effect at the next restart")
+
+    async def notice_new_toolchains(self) -> None:
+        if (stamp := languages.stamp()) == self._stamp:
+            return
+        try:
+            self.languages = await in_thread(languages.Languages, self.config.languages)
+        except JaildError as error:
+            log.error("the old language files stay in force: %s", error)
+        self._stamp = stamp
+        self.generation += 1

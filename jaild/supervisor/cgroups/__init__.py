@@ -1,0 +1,1 @@
+"""Memory, CPU and task limits, through systemd scopes or cgroupfs."""

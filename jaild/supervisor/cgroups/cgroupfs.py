@@ -1,0 +1,142 @@
+"""Limits without systemd: cgroups that jaild makes itself, strictly below the one that it was started in."""
+
+import errno
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.supervisor.cgroups import cgroupfs_tree as tree
+from jaild.supervisor.cgroups import v2
+from jaild.supervisor.cgroups.cgroupfs_tree import write
+from jaild.supervisor.cgroups.interface import Backend, Counters, Resources, Totals
+
+_PERIOD_US = 100_000
+
+
+class _Group:
+    """`paths` maps each controller to its directory; on v2 they are all the same one."""
+
+    def __init__(self, paths: dict[str, str]) -> None:
+        self.paths = paths
+        self.directories = list(dict.fromkeys(paths.values()))
+
+    async def adopt(self, pid: int) -> None:
+        pass
+
+    async def killed_for_memory(self) -> bool:
+        return self.counters().oom_kills > 0
+
+    def counters(self) -> Counters:
+        raise NotImplementedError
+
+    async def remove(self) -> None:
+        for directory in self.directories:
+            for delay in (0.001, 0.005, 0.02, 0.1, 0.5, 2, 5, None):  # a dead task leaves its cgroup a moment later
+                try:
+                    os.rmdir(directory)
+                except FileNotFoundError:
+                    pass
+                except OSError as error:
+                    if error.errno != errno.EBUSY or delay is None:
+                        raise
+                    await trio.sleep(delay)
+                    continue
+                break
+
+
+class _V1Group(_Group):
+    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
+        write(f"{self.paths['memory']}/memory.limit_in_bytes", memory)
+        try:
+            write(f"{self.paths['memory']}/memory.memsw.limit_in_bytes", memory)
+        except FileNotFoundError:  # the kernel does not account swap
+            write(f"{self.paths['memory']}/memory.swappiness", 0)
+        with suppress(FileNotFoundError):  # v1 counts socket buffers apart, and only once they have a limit
+            write(f"{self.paths['memory']}/memory.kmem.tcp.limit_in_bytes", memory // 4)
+        write(f"{self.paths['pids']}/pids.max", tasks)
+        if cpus is not None:
+            try:
+                write(f"{self.paths['cpu']}/cpu.cfs_quota_us", round(cpus * _PERIOD_US))
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # EINVAL: a cgroup above ours already sets a lower quota
+                    raise
+
+    def entrances(self) -> Sequence[str]:
+        # A thread that moves itself through `tasks` skips a lock whose writers wait out an RCU grace period.
+        return [f"{directory}/tasks" for directory in self.directories]
+
+    def counters(self) -> Counters:
+        return Counters(
+            cpu_ns=int(v2.read(f"{self.paths['cpuacct']}/cpuacct.usage")),
+            peak_memory=int(v2.read(f"{self.paths['memory']}/memory.max_usage_in_bytes")),
+            oom_kills=v2.field(f"{self.paths['memory']}/memory.oom_control", b"oom_kill"),
+            refused_forks=v2.field(f"{self.paths['pids']}/pids.events", b"max"),
+        )
+
+    def load(self) -> tuple[int, int]:
+        memory = v2.read(f"{self.paths['memory']}/memory.usage_in_bytes")
+        return int(memory), int(v2.read(f"{self.paths['pids']}/pids.current"))
+
+
+class _V2Group(_Group):
+    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
+        (directory,) = self.directories
+        write(f"{directory}/memory.max", memory)
+        try:
+            write(f"{directory}/memory.swap.max", 0)
+        except FileNotFoundError:
+            if v2.host_has_swap():
+                raise
+        write(f"{directory}/pids.max", tasks)
+        if cpus is not None:
+            write(f"{directory}/cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
+
+    def entrances(self) -> Sequence[str]:
+        return [f"{self.directories[0]}/cgroup.procs"]
+
+    def counters(self) -> Counters:
+        return v2.counters(self.directories[0])
+
+    def load(self) -> tuple[int, int]:
+        return v2.load(self.directories[0])
+
+
+class _Cgroupfs:
+    def __init__(self, version: int, parents: dict[str, str], totals: Totals) -> None:
+        self.name = f"cgroupfs v{version}"
+        self._kind = _V1Group if version == 1 else _V2Group
+        self._parents = parents
+        self._kind(parents).limit(totals.memory, totals.tasks, None)
+
+    def create(self, name: str, resources: Resources) -> _V1Group | _V2Group:
+        group = self._kind({controller: f"{parent}/{name}" for controller, parent in self._parents.items()})
+        try:
+            for directory in group.directories:
+                os.mkdir(directory)
+            group.limit(resources.memory, resources.tasks, resources.cpus)
+        except OSError:
+            for directory in group.directories:
+                with suppress(OSError):
+                    os.rmdir(directory)
+            raise
+        return group
+
+
+@asynccontextmanager
+async def open_cgroupfs(instance: str, totals: Totals) -> AsyncIterator[Backend]:
+    owned = tree.OwnedTree(instance)
+    try:
+        try:
+            backend = _Cgroupfs(*owned.create(), totals)
+        except OSError as error:
+            raise JaildError(
+                "sandbox_error",
+                f"cgroup limits cannot be set up ({error}), so nothing can run. Start jaild in a writable cgroup "
+                "that has the cpu, memory and pids controllers.",
+            ) from error
+        yield backend
+    finally:
+        owned.remove()

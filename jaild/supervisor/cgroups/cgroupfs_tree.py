@@ -1,0 +1,131 @@
+"""Finds the cgroup that jaild was started in, and keeps one directory of its own below it."""
+
+import errno
+import fcntl
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from jaild.errors import JaildError
+
+_V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+_V2_CONTROLLERS = ("memory", "pids", "cpu")
+_ENABLE = " ".join(f"+{controller}" for controller in _V2_CONTROLLERS)
+_OURS = re.compile(r"jaild-[0-9a-f]{12}")
+_LEAF = "jaild-supervisor"
+
+
+def write(path: str, value: object) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, str(value).encode())
+    finally:
+        os.close(fd)
+
+
+def own_cgroups(cgroup: str, mountinfo: str) -> dict[str, str]:
+    """The directory of each v1 controller, and of v2 under "", from the text of those two files in /proc/self."""
+    memberships = {
+        controller: path
+        for _, controllers, path in (line.split(":", 2) for line in cgroup.splitlines())
+        for controller in controllers.split(",")
+    }
+    found: dict[str, str] = {}
+    for line in mountinfo.splitlines():
+        mount, _, filesystem = (part.split() for part in line.partition(" - "))
+        root, point = (re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path) for path in mount[3:5])
+        names = {"cgroup": filesystem[-1].split(","), "cgroup2": [""]}.get(filesystem[0], [])
+        for name in memberships.keys() & names:
+            below = os.path.relpath(memberships[name], root)
+            if ".." not in below.split("/") + memberships[name].split("/"):
+                found.setdefault(name, os.path.normpath(f"{point}/{below}"))
+    return found
+
+
+class OwnedTree:
+    """A live supervisor holds an flock on its directories, so any that nobody holds were left by a crash."""
+
+    def __init__(self, instance: str) -> None:
+        self._name = f"jaild-{instance}"
+        self._locks: dict[str, int] = {}
+
+    def create(self) -> tuple[int, dict[str, str]]:
+        """Returns the cgroup version, and our directory for each controller."""
+        own = own_cgroups(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
+        if all(controller in own for controller in _V1_CONTROLLERS):
+            return 1, {controller: self._claim(own[controller]) for controller in _V1_CONTROLLERS}
+        available = Path(own[""], "cgroup.controllers").read_text().split() if "" in own else []
+        if missing := [controller for controller in _V2_CONTROLLERS if controller not in available]:
+            raise OSError(f"this cgroup lacks the controllers {', '.join(missing)}")
+        _enable_controllers(own[""])
+        directory = self._claim(own[""])
+        write(f"{directory}/cgroup.subtree_control", _ENABLE)
+        return 2, dict.fromkeys(_V2_CONTROLLERS, directory)
+
+    def remove(self) -> None:
+        for directory, lock in self._locks.items():
+            with suppress(OSError):  # the next start sweeps it
+                _remove_tree(directory, patience=5)
+            os.close(lock)
+
+    def _claim(self, parent: str) -> str:
+        directory = f"{parent}/{self._name}"
+        if directory not in self._locks:  # cpu and cpuacct often share a hierarchy
+            guard = _lock(parent, 0)
+            try:
+                for name in filter(_OURS.fullmatch, os.listdir(parent)):
+                    _sweep(f"{parent}/{name}", patience=20 if name == self._name else 0)
+                os.mkdir(directory, 0o700)
+                self._locks[directory] = _lock(directory, 0)
+            finally:
+                os.close(guard)
+        return directory
+
+
+def _enable_controllers(own: str) -> None:
+    """v2 lets a cgroup hand controllers down only while it holds no process, so step into a leaf first."""
+    if set(_V2_CONTROLLERS) <= set(Path(own, "cgroup.subtree_control").read_text().split()):
+        return
+    if Path(own, "cgroup.procs").read_text().split() != [str(os.getpid())]:
+        raise JaildError(
+            "sandbox_error",
+            f"Other processes share the cgroup {own}, and jaild moves only its own. Start it in a cgroup to itself: "
+            "as a container's only process, or with `systemd-run --scope -p Delegate=yes jaild serve`.",
+        )
+    os.makedirs(f"{own}/{_LEAF}", exist_ok=True)
+    write(f"{own}/{_LEAF}/cgroup.procs", 0)
+    write(f"{own}/cgroup.subtree_control", _ENABLE)
+
+
+def _lock(directory: str, flags: int) -> int:
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | flags)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _sweep(directory: str, patience: float) -> None:
+    with suppress(OSError):
+        lock = _lock(directory, fcntl.LOCK_NB)
+        try:
+            _remove_tree(directory, patience)
+        finally:
+            os.close(lock)
+
+
+def _remove_tree(directory: str, patience: float) -> None:
+    """Whatever still runs there was sent SIGKILL when its launcher died, and only needs time."""
+    deadline = time.monotonic() + patience
+    for path, _, _ in os.walk(directory, topdown=False):
+        while os.path.exists(path):
+            try:
+                os.rmdir(path)
+            except OSError as error:
+                if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)

@@ -1,0 +1,144 @@
+"""The supervisor's only link to D-Bus: a root helper, because pystemd blocks with the GIL held."""
+
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from pystemd.dbusexc import DBusBaseError, DBusError, DBusNoSuchUnitError
+from pystemd.dbuslib import DBus, apply_signature
+from pystemd.systemd1.unit_signatures import KNOWN_UNIT_SIGNATURES, signature_array
+
+from jaild.protocol.framing import BlockingChannel, inherited_socket
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, StartScope, StopUnits
+
+KNOWN_UNIT_SIGNATURES.update({b"PIDs": b"au", b"OOMPolicy": b"s", b"StopPropagatedFrom": b"as", b"Before": b"as"})
+
+_ORDER: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
+_MANAGER = (b"org.freedesktop.systemd1", b"/org/freedesktop/systemd1", b"org.freedesktop.systemd1.Manager")
+_NO_AUXILIARY_UNITS = [(ord("a"), b"(sa(sv))"), (-1, None)]
+
+
+class Bus:
+    """One connection to systemd."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[bytes, int] = {}  # systemd's job: the socket that waits for its outcome
+        self._callback = partial(self._job_removed)  # pystemd sets an attribute on it, and keeps no reference
+        self._bus = DBus()
+        self._bus.open()
+        try:
+            self._bus.match_signal(*_MANAGER, b"JobRemoved", self._callback)
+        except DBusBaseError:
+            self._bus.close()
+            raise
+
+    def fileno(self) -> int:
+        if (fd := int(self._bus.get_fd())) < 0:
+            raise DBusError(fd, None, "The connection was closed")
+        return fd
+
+    def follow(self) -> bool:
+        """Dispatch every signal, also those that a blocking call has read. Returns False once the bus has gone."""
+        try:
+            while not self._bus.process().is_empty() or select.select([self], [], [], 0)[0]:
+                pass
+        except DBusBaseError as error:
+            for asker in self._waiting.values():
+                _answer(asker, _unavailable(error))
+            self._bus.close()
+            return False
+        return True
+
+    def obey(self, order: Order, asker: int) -> None:
+        try:
+            if job := self._begin(order):
+                self._waiting[job] = asker
+            else:
+                _answer(asker, None)
+        except DBusBaseError as error:
+            _answer(asker, _reason(error))
+
+    def _begin(self, order: Order) -> Any:
+        """Returns systemd's job, if the outcome must wait for one."""
+        if isinstance(order, StopUnits):
+            for unit, *_ in self._call(b"ListUnitsByPatterns", apply_signature(b"asas", [[], [order.pattern]])):
+                with suppress(DBusNoSuchUnitError):
+                    self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"]))
+            return None
+        limits = {"MemoryMax": order.memory, "MemorySwapMax": 0, "TasksMax": order.tasks}
+        if isinstance(order, LimitSlice) and order.exists:
+            self._call(b"SetUnitProperties", apply_signature(b"sb", [order.unit, True]) + signature_array(limits))
+            return None
+        more = _scope_properties(order) if isinstance(order, StartScope) else {"Description": "jaild jails"}
+        arguments = apply_signature(b"ss", [order.unit, "fail"]) + signature_array(more | limits)
+        return self._call(b"StartTransientUnit", arguments + _NO_AUXILIARY_UNITS)
+
+    def _call(self, method: bytes, arguments: list[Any]) -> Any:
+        return self._bus.call_method(*_MANAGER, method, arguments).body
+
+    def _job_removed(self, message: Any, error: object, userdata: object) -> None:
+        message.process_reply(False)
+        _, job, _, result = message.body
+        if job in self._waiting:
+            _answer(self._waiting.pop(job), None if result == b"done" else f"its job ended as {result.decode()!r}")
+
+
+def _scope_properties(order: StartScope) -> dict[str, Any]:
+    return {
+        "Description": "jaild jail",
+        "Slice": order.slice,
+        "PIDs": [order.pid],
+        "CPUQuotaPerSecUSec": order.cpu_percent * 10_000,
+        "OOMPolicy": "continue",  # init must outlive the program, or the counters vanish unread
+        "KillSignal": int(signal.SIGKILL),
+        "CollectMode": "inactive-or-failed",
+        **dict.fromkeys(("StopPropagatedFrom", "Before") if order.stops_with else (), order.stops_with),
+    }
+
+
+def _answer(asker: int, error: str | None) -> None:
+    with socket.socket(fileno=asker) as sock, suppress(ConnectionError):  # it has stopped waiting
+        BlockingChannel(sock).send(Outcome(error))
+
+
+def _reason(error: Any) -> str:
+    message = error.err_message.decode(errors="replace") if isinstance(error.err_message, bytes) else error.err_message
+    return str(message or os.strerror(-error.errno)).rstrip(".")
+
+
+def _unavailable(error: Any) -> str:
+    return f"the system bus is not available ({_reason(error)}: {os.strerror(-error.errno)})"
+
+
+def _serve(order: Order, fds: list[int], bus: Bus | None) -> Bus | None:
+    asker, *pidfds = fds
+    try:
+        bus = bus if bus and bus.follow() else Bus()
+    except DBusBaseError as error:
+        _answer(asker, _unavailable(error))
+        bus = None
+    else:
+        # systemd takes a bare pid. If the order has waited long, that number may be another process's by now.
+        if select.select(pidfds, [], [], 0)[0]:
+            _answer(asker, "the jail had already ended")
+        else:
+            bus.obey(order, asker)
+    for fd in pidfds:
+        os.close(fd)
+    return bus
+
+
+def main() -> None:
+    supervisor, bus = BlockingChannel(inherited_socket()), None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            orders = supervisor.socket.fileno()
+            if orders in select.select([orders, bus.fileno()] if bus else [orders], [], [])[0]:
+                bus = _serve(*supervisor.receive_with_fds(_ORDER), bus)
+            if bus and not bus.follow():
+                bus = None

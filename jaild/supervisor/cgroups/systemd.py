@@ -1,0 +1,181 @@
+"""One transient systemd scope per jail. systemd sets the limits; this module checks them and reads the counters."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.supervisor.base.tasks import log
+from jaild.supervisor.cgroups import v2
+from jaild.supervisor.cgroups.interface import Backend, Counters, Resources, Totals
+from jaild.supervisor.cgroups.scope_link import Refused, ScopeAgent
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, StartScope, StopUnits
+
+SERVICE = "jaild.service"
+SLICE = "jaild.slice"
+_TREE = "/sys/fs/cgroup"
+_GRACE = 2  # seconds for systemd to notice by itself that a scope is empty
+
+
+def _failure(cause: str) -> JaildError:
+    return JaildError("sandbox_error", f"The cgroup layer failed, so nothing ran: {cause}")
+
+
+def _refusal(what: str, reason: Refused) -> JaildError:
+    return _failure(f"systemd did not {what}: {reason}. See `systemctl status dbus {SLICE}` and `journalctl -b`.")
+
+
+def cpu_percent(cpus: float) -> int:
+    """systemd saves a quota in whole percent, so a finer one could grow at the next daemon-reload."""
+    return max(1, int(round(cpus * 100, 6)))
+
+
+class Scopes:
+    name = "systemd"
+
+    def __init__(self, agent: ScopeAgent, nursery: trio.Nursery, instance: str, is_service: bool) -> None:
+        self.agent = agent
+        self.nursery = nursery
+        self.prefix = f"jaild-{instance}"
+        # Any other supervisor gets a slice of its own inside jaild.slice, and so leaves the service's totals alone.
+        self.slice = SLICE if is_service else f"{self.prefix}.slice"
+        self.directory = f"{_TREE}/{SLICE}" if is_service else f"{_TREE}/{SLICE}/{self.slice}"
+        self.stops_with = [SERVICE] if is_service else []
+
+    def create(self, name: str, resources: Resources) -> "Scope":
+        return Scope(self, f"{self.prefix}-{name}.scope", resources)
+
+    def oom_kills(self) -> int:
+        """In all of this supervisor's jails, past and present."""
+        return v2.field(f"{self.directory}/memory.events", b"oom_kill")
+
+
+class Scope:
+    def __init__(self, scopes: Scopes, unit: str, resources: Resources) -> None:
+        self._scopes = scopes
+        self._unit = unit
+        self._resources = resources
+        self._directory = f"{scopes.directory}/{unit}"
+        self._requested = self._adopted = False
+        self._oom_kills_in_slice = 0  # when this scope was last seen
+
+    def entrances(self) -> Sequence[str]:
+        return ()
+
+    async def adopt(self, pid: int) -> None:
+        order = StartScope(
+            unit=self._unit,
+            slice=self._scopes.slice,
+            pid=pid,
+            memory=self._resources.memory,
+            cpu_percent=cpu_percent(self._resources.cpus),
+            tasks=self._resources.tasks,
+            stops_with=self._scopes.stops_with,
+        )
+        try:
+            pidfd = os.pidfd_open(pid)
+            try:
+                self._requested = True
+                await self._scopes.agent.ask(order, pidfd)
+            finally:
+                os.close(pidfd)
+            self._check(pid)
+            self._adopted, self._oom_kills_in_slice = True, self._scopes.oom_kills()
+        except Refused as reason:
+            raise _refusal("start the jail's scope", reason) from None
+        except OSError as error:
+            raise _failure(f"the jail ended while systemd was starting its scope ({error.strerror}).") from None
+
+    def _check(self, pid: int) -> None:
+        """systemd reports success even where it could not apply a limit, so ask the kernel."""
+        if f"0::{self._directory.removeprefix(_TREE)}" not in v2.read(f"/proc/{pid}/cgroup").decode().splitlines():
+            raise _failure(f"systemd did not move the jail into {self._unit}. See `journalctl -u {self._unit}`.")
+        wanted = {"memory.max": self._resources.memory, "pids.max": self._resources.tasks}
+        if os.path.exists(f"{self._directory}/memory.swap.max") or v2.host_has_swap():
+            wanted["memory.swap.max"] = 0
+        for name, most in wanted.items():
+            if not self._setting(name)[0] <= most:
+                raise _not_applied(name)
+        quota, period = self._setting("cpu.max")
+        if not quota * 100 <= cpu_percent(self._resources.cpus) * period:
+            raise _not_applied("cpu.max")
+
+    def _setting(self, name: str) -> list[float]:
+        try:
+            return [float(word.replace(b"max", b"inf")) for word in v2.read(f"{self._directory}/{name}").split()]
+        except FileNotFoundError:
+            if not os.path.isdir(self._directory):
+                raise
+            raise _not_applied(name) from None
+
+    def counters(self) -> Counters:
+        in_slice = self._scopes.oom_kills()
+        counters = v2.counters(self._directory)
+        self._oom_kills_in_slice = in_slice
+        return counters
+
+    def load(self) -> tuple[int, int]:
+        return v2.load(self._directory)
+
+    async def killed_for_memory(self) -> bool:
+        with suppress(OSError):
+            return self.counters().oom_kills > 0
+        with suppress(OSError):  # the scope has gone with its last process, but the slice has counted the kill too
+            return self._adopted and self._scopes.oom_kills() > self._oom_kills_in_slice
+        return False
+
+    async def remove(self) -> None:
+        if self._requested:
+            self._requested = False
+            self._scopes.nursery.start_soon(self._stop_if_left)
+
+    async def _stop_if_left(self) -> None:
+        """systemd collects a scope when it sees it empty, but misses one whose process died while it started."""
+        await trio.sleep(_GRACE)
+        if not self._adopted or os.path.isdir(self._directory):
+            try:
+                await self._scopes.agent.ask(StopUnits(self._unit))
+            except Refused as reason:
+                log.warning("systemd did not stop %s: %s", self._unit, reason)
+
+
+def _not_applied(name: str) -> JaildError:
+    controller = name.partition(".")[0]
+    return _failure(
+        f"systemd did not set {name} on the jail's scope. Check that {_TREE}/cgroup.controllers lists {controller}, "
+        f"that `systemctl cat {SLICE}` shows no DisableControllers=, and that the kernel's command line has no "
+        "cgroup_disable= or swapaccount=0."
+    )
+
+
+def _is_service() -> bool:
+    return v2.read("/proc/self/cgroup").decode().rstrip().endswith(f"/{SERVICE}")
+
+
+async def _prepare(scopes: Scopes, totals: Totals) -> None:
+    try:
+        await scopes.agent.ask(StopUnits(f"{scopes.prefix}-*.scope"))
+        exists = scopes.slice == SLICE or os.path.isdir(scopes.directory)
+        await scopes.agent.ask(LimitSlice(scopes.slice, totals.memory, totals.tasks, exists))
+    except Refused as reason:
+        raise _refusal(f"set up {scopes.slice}", reason) from None
+
+
+@asynccontextmanager
+async def open_scopes(instance: str, totals: Totals) -> AsyncIterator[Backend]:
+    if not os.path.exists(f"{_TREE}/cgroup.controllers"):
+        raise _failure(
+            f"scopes need cgroup v2 at {_TREE}. Boot with systemd.unified_cgroup_hierarchy=1 on the kernel's command "
+            "line or, where systemd does not run the host, use --cgroups cgroupfs."
+        )
+    async with aclosing(ScopeAgent()) as agent, trio.open_nursery() as nursery:
+        scopes = Scopes(agent, nursery, instance, _is_service())
+        await _prepare(scopes, totals)
+        try:
+            yield scopes
+        finally:
+            nursery.cancel_scope.cancel()
+            with trio.move_on_after(10, shield=True), suppress(Refused):  # otherwise the next start sweeps
+                await agent.ask(StopUnits(f"{scopes.prefix}-*.scope" if scopes.slice == SLICE else scopes.slice))

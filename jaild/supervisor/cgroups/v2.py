@@ -1,0 +1,41 @@
+"""Reads a cgroup v2 directory, whether systemd or jaild made it."""
+
+import os
+
+from jaild.supervisor.cgroups.interface import Counters
+
+
+def read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 65536)
+    finally:
+        os.close(fd)
+
+
+def field(path: str, key: bytes) -> int:
+    """One value from a file of "key value" lines."""
+    words = read(path).split()
+    return int(words[words.index(key) + 1])
+
+
+def host_has_swap() -> bool:
+    return os.path.exists("/proc/swaps") and len(read("/proc/swaps").splitlines()) > 1
+
+
+def counters(directory: str) -> Counters:
+    try:
+        peak, exact = int(read(f"{directory}/memory.peak")), True
+    except FileNotFoundError:  # before Linux 5.19
+        peak, exact = int(read(f"{directory}/memory.current")), False
+    return Counters(
+        cpu_ns=field(f"{directory}/cpu.stat", b"usage_usec") * 1000,
+        peak_memory=peak,
+        peak_is_exact=exact,
+        oom_kills=field(f"{directory}/memory.events", b"oom_kill"),
+        refused_forks=field(f"{directory}/pids.events", b"max"),
+    )
+
+
+def load(directory: str) -> tuple[int, int]:
+    return int(read(f"{directory}/memory.current")), int(read(f"{directory}/pids.current"))

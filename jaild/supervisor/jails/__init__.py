@@ -1,0 +1,1 @@
+"""Describes, builds, watches and destroys jails."""

@@ -1,0 +1,139 @@
+"""Builds jails and destroys them."""
+
+import os
+import secrets
+from contextlib import ExitStack
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.linux import syscalls as linux
+from jaild.policy.load import BUILT_IN
+from jaild.policy.syscalls import allowed_ioctls, allowed_syscalls
+from jaild.protocol import framing, orders
+from jaild.protocol.envelope import Refusal
+from jaild.supervisor.base.steps import step
+from jaild.supervisor.base.tasks import contained, in_thread
+from jaild.supervisor.base.uids import ScratchUids
+from jaild.supervisor.base.who import Who
+from jaild.supervisor.cgroups.interface import Backend, Resources
+from jaild.supervisor.jails import rootfs
+from jaild.supervisor.jails.blueprint import Blueprint, Kind, Root
+from jaild.supervisor.jails.jail import REPORT, Jail
+from jaild.supervisor.jails.launcher import Launcher
+from jaild.supervisor.jails.pipes import Pipes
+from jaild.supervisor.jails.seccomp import compile_filter
+from jaild.supervisor.launcher.spec import AssembleRoot, Role, Spawn
+from jaild.supervisor.network.network import Network
+
+_BUILD_SECONDS = 90
+# Tearing down and building take CPU from the reply that is on its way to the caller, so they wait a moment.
+AFTER_THE_REPLY = 0.003
+
+
+class Jails:
+    def __init__(
+        self, launcher: Launcher, backend: Backend, network: Network, uids: ScratchUids, nursery: trio.Nursery
+    ) -> None:
+        self.all: dict[str, Jail] = {}
+        self._launcher, self._backend, self._network = launcher, backend, network
+        self._uids, self._nursery = uids, nursery
+        self._filters = {name: compile_filter(allowed_syscalls(name), allowed_ioctls(name)) for name in BUILT_IN}
+        self._roots: dict[Root, int] = {}
+        self._assembling = trio.Lock()
+
+    async def build(self, blueprint: Blueprint) -> Jail:
+        """A confined jail that has received nothing from any caller. Hand it to `discard` afterwards."""
+        theirs: dict[str, int] = {}
+        with ExitStack() as undo, step("process"), trio.fail_after(_BUILD_SECONDS, shield=True):
+            try:
+                undo.callback(self.discard, jail := self._provide(blueprint, theirs))
+                await self._spawn(jail, blueprint, theirs)
+            finally:
+                for fd in theirs.values():
+                    os.close(fd)
+            with step("cgroup"):
+                await jail.group.adopt(jail.pid)
+            await jail.tell(orders.Placed())
+            if isinstance(report := await jail.control.receive(REPORT), Refusal):
+                raise JaildError("sandbox_error", report.message)
+            if blueprint.role is Role.INIT:
+                with step("network"):
+                    jail.link = self._network.attach(jail.pidfd, blueprint.policy, blueprint.database)
+            undo.pop_all()
+        return jail
+
+    def discard(self, jail: Jail) -> None:
+        if not jail.discarded:
+            jail.discarded = True
+            if jail.link:
+                jail.link.close()  # at once, so that a stopped job's ports are free for the next call
+            self._nursery.start_soon(contained, self._destroy, jail)
+
+    def of(self, who: Who) -> list[Jail]:
+        return [jail for jail in self.all.values() if jail.who == who]
+
+    def live(self) -> list[Jail]:
+        return [jail for jail in self.all.values() if jail.pid > 0 and not jail.discarded]
+
+    def cpu_of_calls(self, who: Who) -> dict[str, int]:
+        calls = (jail for jail in self.of(who) if jail.kind is Kind.CALL and not jail.discarded)
+        return {jail.name: jail.counters().cpu_ns for jail in calls}
+
+    async def assemble(self, root: Root) -> int:
+        """A descriptor of the mount namespace that holds `root`. It is good until the next await."""
+        if root not in self._roots:
+            async with self._assembling:
+                if root not in self._roots:
+                    for stale in [old for old in self._roots if old.generation < root.generation]:
+                        os.close(self._roots.pop(stale))
+                    with step("root filesystem"):
+                        plan = await in_thread(rootfs.shared_plan, root)
+                    _, self._roots[root] = await self._launcher.ask(AssembleRoot(plan))
+        return self._roots[root]
+
+    def _provide(self, blueprint: Blueprint, theirs: dict[str, int]) -> Jail:
+        """All that a jail has before it has a process, or none of it. The cgroup is last, as it is slow to remove."""
+        name, limits = secrets.token_hex(6), blueprint.policy.limits
+        frame_limit = orders.MAX_REPORT if blueprint.role is Role.INIT else framing.MAX_FRAME - 4096
+        with ExitStack() as undo:
+            undo.callback(self._uids.give_back, uid := blueprint.uid or self._uids.borrow())
+            undo.callback((pipes := Pipes(uid, frame_limit, theirs)).close)
+            with step("cgroup"):
+                group = self._backend.create(name, Resources(int(limits.memory), limits.cpus, limits.tasks))
+            undo.pop_all()
+        self.all[name] = Jail(name, blueprint.who, uid, group, pipes)
+        return self.all[name]
+
+    async def _spawn(self, jail: Jail, blueprint: Blueprint, fds: dict[str, int]) -> None:
+        fds["root"] = os.dup(await self.assemble(blueprint.root))
+        for tree in blueprint.trees:
+            fds[tree.target] = linux.open_tree(tree.source)
+        for number, path in enumerate(jail.group.entrances()):
+            fds[f"cgroup{number}"] = os.open(path, os.O_WRONLY)
+        request = Spawn(
+            role=blueprint.role,
+            uid=jail.uid,
+            home=blueprint.home,
+            mounts=rootfs.private_plan(blueprint, jail.uid),
+            filter=self._filters[blueprint.policy.seccomp],
+            descriptors=list(fds),
+        )
+        jail.pid, jail.pidfd = await self._launcher.ask(request, list(fds.values()))
+
+    async def _destroy(self, jail: Jail) -> None:
+        try:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(AFTER_THE_REPLY)
+                jail.kill()
+                if jail.pidfd >= 0:
+                    await trio.lowlevel.wait_readable(jail.pidfd)
+                self._uids.give_back(jail.uid)  # only now that no process has it
+                try:
+                    await jail.group.remove()
+                finally:
+                    await self._launcher.reap(jail.pid, jail.pidfd)
+        finally:
+            del self.all[jail.name]
+            jail.gone.set()
+            jail.close()

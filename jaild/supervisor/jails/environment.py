@@ -1,0 +1,85 @@
+"""The commands and variables with which one language runs for one user."""
+
+import json
+import math
+import os
+from fnmatch import fnmatchcase
+
+from jaild.policy.languages import Language, Languages
+from jaild.policy.model import Policy
+from jaild.protocol.orders import CODE_DIRECTORY
+from jaild.protocol.relay import DATABASE_ADDRESS
+from jaild.supervisor.jails.rootfs import ADDED_CERTIFICATES, TRUSTED_CERTIFICATES
+
+_TRUST = {
+    **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), TRUSTED_CERTIFICATES),
+    **dict.fromkeys(("GIT_SSL_CAINFO", "PIP_CERT"), TRUSTED_CERTIFICATES),
+    **dict.fromkeys(("NODE_EXTRA_CA_CERTS", "DENO_CERT"), ADDED_CERTIFICATES),
+}
+# These two retry a blocked host for 8 and 70 seconds otherwise.
+_QUICK_RETRIES = {
+    "PIP_RETRIES": "2",
+    "npm_config_fetch_retry_mintimeout": "100",
+    "npm_config_fetch_retry_maxtimeout": "500",
+}
+_STEER_ANY_START = ("LD_*", "PATH", "HOME", "OPENSSL_*", "GCONV_PATH")  # each can name code for a program to load
+
+
+class Environment:
+    """Everything is filled in but {source}, which init knows."""
+
+    def __init__(self, language: Language, languages: Languages, policy: Policy, home: str) -> None:
+        self.language, limits = language, policy.limits
+        self._values = {
+            "{build}": CODE_DIRECTORY,
+            "{cpus}": str(max(1, min(math.ceil(limits.cpus), os.cpu_count() or 1))),
+            "{memory_mib}": str(limits.memory >> 20),
+            "{heap_mib}": str(limits.memory * 3 // 4 >> 20),
+            "{home}": home,
+        }
+        installed = languages.installed.values()
+        toolchains = dict.fromkeys([*language.bin, *(path for each in installed for path in each.bin)])
+        env = {
+            "PATH": ":".join([*toolchains, "{home}/.local/bin:/usr/local/bin:/usr/bin:/bin:{home}/node_modules/.bin"]),
+            "HOME": home,
+            "USER": "sandbox",
+            "LOGNAME": "sandbox",
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            "TERM": "dumb",
+            "TMPDIR": "/tmp",
+            "XDG_CACHE_HOME": "/tmp/.cache",
+        }
+        for each in installed:
+            env |= each.shared_env
+        env = {name: self._fill(value) for name, value in (env | language.env).items()} | _QUICK_RETRIES
+        env |= _TRUST if policy.network.ca_bundle else {}
+        self.variables = env | (_database(policy) if language.database else {}) | policy.env
+        self.compile = tuple(tuple(map(self._fill, argv)) for argv in language.compile)
+        self.run = tuple(map(self._fill, language.run))
+        self.context = tuple(map(self._fill, language.context))
+        # An interpreter that starts before its call must load nothing from the workspace, and cannot know {source}.
+        steering = (*_STEER_ANY_START, *language.startup_env, *language.env)
+        self.starts_ahead = (
+            language.standby
+            and not (language.compile or language.database)
+            and not any(fnmatchcase(name, pattern) for name in policy.env for pattern in steering)
+            and not any("{source}" in value for value in self.variables.values())
+        )
+
+    def _fill(self, text: str) -> str:
+        if "{" in text:
+            for placeholder, value in self._values.items():
+                text = text.replace(placeholder, value)
+        return text
+
+
+def _database(policy: Policy) -> dict[str, str]:
+    if path := policy.sql.sqlite_path():
+        return {"JAILD_SQLITE": path}
+    server, parameters = policy.sql.postgres()
+    # libpq connects to `hostaddr`, and checks the certificate against `host`.
+    parameters |= {"host": server.host, "hostaddr": DATABASE_ADDRESS, "port": str(server.port)}
+    if parameters.get("sslmode", "").startswith("verify"):
+        parameters["sslrootcert"] = TRUSTED_CERTIFICATES
+    return {"JAILD_POSTGRES": json.dumps(parameters)}

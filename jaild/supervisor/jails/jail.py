@@ -1,0 +1,120 @@
+"""One jail, seen from outside: its output, its init's reports and its cgroup."""
+
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import Protocol
+
+import msgspec
+import trio
+
+from jaild.protocol import framing, orders
+from jaild.protocol.results import Status
+from jaild.supervisor.base.who import Who
+from jaild.supervisor.cgroups.interface import Counters, Group
+from jaild.supervisor.jails.blueprint import Kind
+from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
+from jaild.supervisor.network.link import Link
+
+REPORT: msgspec.msgpack.Decoder[orders.Report | orders.Saved] = msgspec.msgpack.Decoder(orders.Report | orders.Saved)
+_LARGEST_PIPE = 1 << 20  # bounds the last drain, whatever a guest goes on writing
+
+
+class Sink(Protocol):
+    def write(self, stream: int, data: bytes) -> bool:
+        """Take some output. Returns False once the output limit is passed."""
+
+    async def flush(self) -> None:
+        """Holds the program back while its output goes somewhere slow."""
+
+
+class Jail:
+    """Made and destroyed by `Jails`. It serves one call, job, context or transfer."""
+
+    def __init__(self, name: str, who: Who, uid: int, group: Group, pipes: Pipes) -> None:
+        self.name, self.who, self.uid, self.group, self.pipes = name, who, uid, group, pipes
+        self.control = pipes.control
+        self.kind, self.label, self.since = Kind.STANDBY, "", time.monotonic()
+        self.pid = self.pidfd = -1  # until the launcher has answered
+        self.link: Link | None = None
+        self.saved: orders.Saved | None = None
+        self.ended_by: Status | None = None
+        self.discarded = False
+        self.gone = trio.Event()
+        self._counters = Counters()
+        self._watching = trio.CancelScope()
+
+    def assign(self, kind: Kind, label: str) -> None:
+        self.kind, self.label, self.since = kind, label, time.monotonic()
+
+    async def tell(self, order: object) -> None:
+        with suppress(EOFError):  # `watch` will find the jail dead
+            await self.control.send(order)
+
+    async def watch(self, sink: Sink) -> orders.Report | None:
+        """Copy output until init reports. None means that the jail is dead, or that `end` was called."""
+        with trio.CancelScope() as self._watching, suppress(EOFError, framing.ProtocolError):
+            while not self.ended_by:
+                if (report := self._next_report()) is not None:
+                    return report
+                await trio.lowlevel.wait_readable(self.pipes.events.fileno())
+                for fd, _ in self.pipes.events.poll(0):
+                    if fd in self.pipes.outputs:
+                        self._copy(fd, sink)
+                    else:
+                        self.control.fill()
+                await sink.flush()
+        return None
+
+    def drain(self, sink: Sink) -> None:
+        """Copy what the pipes still hold."""
+        for fd in list(self.pipes.outputs):
+            for _ in range(_LARGEST_PIPE // READ_SIZE):
+                if self._copy(fd, sink) < READ_SIZE:
+                    break
+        if self.ended_by:  # `watch` may have been cut short before it read of the saved file
+            with suppress(EOFError, framing.ProtocolError):
+                self._next_report()
+                self.control.fill()
+                self._next_report()
+
+    def _next_report(self) -> orders.Report | None:
+        while (body := self.control.take()) is not None:
+            if not isinstance(report := framing.decode(body, REPORT), orders.Saved):
+                return report
+            self.saved = report
+        return None
+
+    def _copy(self, fd: int, sink: Sink) -> int:
+        if (data := self.pipes.read(fd)) and not sink.write(self.pipes.outputs[fd], data):
+            self.end("output_limit")
+        return len(data)
+
+    def counters(self) -> Counters:
+        if not self.ended_by:
+            with suppress(OSError):
+                self._counters = self.group.counters()
+        return self._counters
+
+    def end(self, reason: Status) -> None:
+        """Kill everything in the jail. The first reason given is the one that counts."""
+        if not self.ended_by:
+            self.counters()  # now, because a scope's counters vanish with its last process
+            self.ended_by = reason
+            self.kill()
+            self._watching.cancel()
+
+    def kill(self) -> None:
+        with suppress(OSError):  # it has ended already
+            if self.pidfd >= 0:
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)  # the death of PID 1 ends its whole namespace
+            else:  # the launcher may have forked it, and died before it could say so
+                self.control.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.pipes.close()
+        if self.pidfd >= 0:
+            os.close(self.pidfd)
+            self.pidfd = -1

@@ -1,0 +1,74 @@
+"""The supervisor's ends of a jail's control socket and standard streams."""
+
+import os
+import select
+import socket
+from contextlib import suppress
+
+import trio
+
+from jaild.protocol.channel import Channel
+
+READ_SIZE = 1 << 16
+
+
+class Pipes:
+    def __init__(self, uid: int, frame_limit: int, theirs: dict[str, int]) -> None:
+        """Puts the jail's ends in `theirs`, which the caller closes."""
+        self.outputs: dict[int, int] = {}  # descriptor: stream number
+        self.stdin = -1
+        self.events = select.epoll()
+        ours, far = socket.socketpair()
+        self.control, theirs["control"] = Channel(ours, frame_limit), far.detach()
+        try:
+            self.events.register(ours, select.EPOLLIN)
+            theirs["stdin"], self.stdin = os.pipe()
+            for stream, name in ((1, "stdout"), (2, "stderr")):
+                fd, theirs[name] = os.pipe()
+                self.outputs[fd] = stream
+                self.events.register(fd, select.EPOLLIN)
+            for fd in (self.stdin, *self.outputs):
+                os.set_blocking(fd, False)
+                os.fchown(fd, uid, uid)  # or the program could not reopen /dev/stdout
+        except OSError:
+            self.close()
+            raise
+
+    async def feed(self, data: bytes) -> bool:
+        """Write to the program's stdin. Returns False if it is closed."""
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[os.write(self.stdin, view) :]
+            except BlockingIOError:
+                with suppress(trio.ClosedResourceError):
+                    await trio.lowlevel.wait_writable(self.stdin)
+            except OSError:
+                return False
+        return True
+
+    def close_stdin(self) -> None:
+        if self.stdin >= 0:
+            trio.lowlevel.notify_closing(self.stdin)
+            os.close(self.stdin)
+            self.stdin = -1
+
+    def read(self, fd: int) -> bytes:
+        """What one of `outputs` holds now. At its end, it is closed."""
+        try:
+            data = os.read(fd, READ_SIZE)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self.events.unregister(fd)
+            del self.outputs[fd]
+            os.close(fd)
+        return data
+
+    def close(self) -> None:
+        self.close_stdin()
+        self.events.close()
+        trio.lowlevel.notify_closing(self.control.socket)
+        self.control.close()
+        while self.outputs:
+            os.close(self.outputs.popitem()[0])

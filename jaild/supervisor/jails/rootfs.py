@@ -1,0 +1,139 @@
+"""What a jail sees of the filesystem: its two mount plans."""
+
+import glob
+import importlib.util
+import marshal
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from jaild import locations
+from jaild.errors import JaildError
+from jaild.policy.network import NetworkPolicy
+from jaild.protocol.orders import CODE_DIRECTORY, OUTPUT_DIRECTORY
+from jaild.supervisor.jails.blueprint import Blueprint, Root
+from jaild.supervisor.launcher.spec import INSIDE_ID, Bind, Directory, File, Filesystem, Hide, Mount, Symlink, Tree
+
+TRUSTED_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+ADDED_CERTIFICATES = "/etc/jaild-ca.crt"
+
+_TOP_LEVEL = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+_HOST_PATHS = (
+    locations.TOOLCHAINS,
+    "/etc/alternatives",
+    "/etc/ssl/certs",
+    "/etc/ssl/openssl.cnf",
+    "/etc/terminfo",
+)
+_COPIED = ("/etc/ld.so.cache", "/etc/mime.types", "/etc/os-release", "/etc/protocols", "/etc/services")
+_MAY_HOLD_CREDENTIALS = ("/usr/etc", "/usr/local/etc", "/usr/pip.conf", "/usr/local/pip.conf")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+    "/etc/localtime": "/usr/share/zoneinfo/Etc/UTC",
+    "/etc/mtab": "/proc/self/mounts",
+    "/etc/passwd": "jail/passwd",
+    "/var/tmp": "/tmp",
+}
+_GENERATED = {
+    "/etc/group": f"sandbox:x:{INSIDE_ID}:\nnogroup:x:65534:\n".encode(),
+    "/etc/hostname": b"jail\n",
+    "/etc/hosts": b"127.0.0.1 localhost jail\n::1 localhost\n",
+    "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
+    "/etc/resolv.conf": b"nameserver 127.0.0.1\noptions timeout:1\n",
+}
+_MOUNT_POINTS = ("/proc", "/tmp", "/dev/shm", "/dev/pts", "/etc/jail", "/workspaces", "/var/empty", "/.layers")
+# Parts of /proc that describe the host or its other users.
+_TELLTALES = (
+    *("acpi", "asound", "bus", "cmdline", "config.gz", "diskstats", "fs", "interrupts", "iomem", "irq", "kallsyms"),
+    *("kcore", "key-users", "keys", "latency_stats", "modules", "partitions", "sched_debug", "scsi", "timer_list"),
+)
+_MASKED = [Hide(path) for name in _TELLTALES if os.path.exists(path := f"/proc/{name}")]
+
+
+def shared_plan(root: Root) -> list[Mount]:
+    """Reads files, so call it in a thread."""
+    plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
+    plan += [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY)]
+    plan += [Bind(f"/dev/{name}", f"/dev/{name}", device=True) for name in _DEVICES]
+    plan += [Symlink(target, points_to) for target, points_to in _LINKS.items()]
+    for path in _TOP_LEVEL:
+        if os.path.islink(path):
+            plan.append(Symlink(path, os.readlink(path)))
+        elif os.path.isdir(path):
+            plan.append(Bind(path, path))
+    named = {path for each in root.paths for path in glob.glob(each)}
+    plan += [Bind(path, path) for path in _outermost({*_HOST_PATHS, *named}) if os.path.exists(path)]
+    plan += [Hide(path) for path in _MAY_HOLD_CREDENTIALS]
+    copies = {path: path for path in _COPIED} | {
+        f"/jaild/{path.relative_to(locations.RUNNERS)}": str(path)
+        for path in Path(locations.RUNNERS).rglob("*")
+        if "__pycache__" not in path.parts
+    }
+    if root.system:
+        copies["/etc/ld.so.cache"] = f"{root.system}/etc/ld.so.cache"
+    files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
+    files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
+    return plan + [File(path, content) for path, content in (files | _GENERATED | _network_files(root)).items()]
+
+
+def _network_files(root: Root) -> dict[str, bytes]:
+    files = {}
+    if root.online:  # patient enough to outlast a restart of the relay
+        files["/etc/resolv.conf"] = b"nameserver 127.0.0.1\noptions timeout:4 attempts:2\n"
+    if root.ca_bundle:
+        try:
+            added = NetworkPolicy(ca_bundle=root.ca_bundle).certificates().encode()
+        except ValueError as error:
+            raise JaildError("invalid_config", f"network.{error}. The operator must restore the file.") from None
+        files[TRUSTED_CERTIFICATES] = files[ADDED_CERTIFICATES] = added
+        with suppress(FileNotFoundError):
+            hosts_own = Path(TRUSTED_CERTIFICATES).read_bytes()
+            # Programs parse the whole file each time, and ca_bundle is often the host's own.
+            files[TRUSTED_CERTIFICATES] = hosts_own if added in hosts_own else added + hosts_own
+    return files
+
+
+def _bytecode(path: str, source: bytes) -> tuple[str, bytes]:
+    """A read-only root has no room for Python's cache, so every call would compile the runners' modules again."""
+    unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + importlib.util.source_hash(source)
+    code = compile(source, path, "exec", dont_inherit=True)
+    return importlib.util.cache_from_source(path), unchecked + marshal.dumps(code)
+
+
+def _outermost(paths: set[str]) -> list[str]:
+    covering = paths | {"/usr"}
+    return sorted(path for path in paths if not any(str(parent) in covering for parent in Path(path).parents))
+
+
+def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
+    """What each jail gets for itself. No guest has touched any of it when it is applied."""
+    limits, home, overlays = blueprint.policy.limits, blueprint.home, blueprint.overlays
+    scratch = f"size={int(limits.tmp)},uid={uid},gid={uid}"
+    accounts = f"sandbox:x:{INSIDE_ID}:{INSIDE_ID}::{home}:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n"
+    plan: list[Mount] = [
+        Filesystem("/proc", "proc", "hidepid=2", writable=False),  # or a guest could lower its oom_score_adj
+        *_MASKED,
+        Filesystem("/dev/pts", "devpts", "newinstance,ptmxmode=666,mode=620,max=32"),
+        Filesystem("/dev/shm", "tmpfs", f"{scratch},mode=1777"),
+        Filesystem("/tmp", "tmpfs", f"{scratch},mode=1777", executable=True),
+        Filesystem(CODE_DIRECTORY, "tmpfs", f"size={int(limits.memory)},uid={uid},gid={uid},mode=755", executable=True),
+        Filesystem("/etc/jail", "tmpfs", "mode=755"),
+        File("/etc/jail/passwd", accounts.encode()),
+    ]
+    if any(tree.target == home for tree in blueprint.trees):
+        plan.append(Filesystem(os.path.dirname(home), "tmpfs", "mode=755"))
+    else:
+        plan.append(Directory(home, uid))
+    plan += [Tree(tree.target, tree.writable) for tree in blueprint.trees]
+    if overlays:
+        plan.append(Filesystem("/.layers", "tmpfs", f"size={int(limits.tmp)},mode=700"))
+    for number, path in enumerate(overlays):
+        upper, work = f"/.layers/upper{number}", f"/.layers/work{number}"
+        options = f"lowerdir={path},upperdir={upper},workdir={work}"
+        plan += [Directory(upper, uid), Directory(work), Filesystem(path, "overlay", options, executable=True)]
+    return plan

@@ -1,0 +1,1 @@
+"""The process that forks each jail, and the steps that confine it."""

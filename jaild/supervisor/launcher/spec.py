@@ -1,0 +1,90 @@
+"""What the supervisor asks of the launcher. None of it is a caller's code, input or output."""
+
+import enum
+from typing import Literal
+
+from msgspec import Struct
+
+INSIDE_ID = 1000  # the uid and gid that every jail sees
+
+
+class Role(enum.Enum):
+    """What a jail's first process does once it is confined."""
+
+    INIT = "init"
+    WORKER = "worker"
+    TRANSFER = "transfer"
+
+
+class Directory(Struct, tag=True):
+    target: str
+    owner: int = 0
+
+
+class File(Struct, tag=True):
+    target: str
+    content: bytes
+
+
+class Symlink(Struct, tag=True):
+    target: str
+    points_to: str
+
+
+class Bind(Struct, tag=True):
+    """A host path and its submounts, read-only."""
+
+    target: str
+    source: str
+    device: bool = False
+
+
+class Tree(Struct, tag=True):
+    """A detached mount that came with the request, under its target's name."""
+
+    target: str
+    writable: bool = False
+
+
+class Filesystem(Struct, tag=True):
+    target: str
+    kind: Literal["tmpfs", "proc", "devpts", "overlay"]
+    options: str
+    executable: bool = False
+    writable: bool = True
+
+
+class Hide(Struct, tag=True):
+    """Cover a file or directory, if it exists, with an empty one."""
+
+    target: str
+
+
+Mount = Directory | File | Symlink | Bind | Tree | Filesystem | Hide
+
+
+class AssembleRoot(Struct, tag=True):
+    """Answered by Done, with a descriptor of a mount namespace that holds nothing but this root."""
+
+    mounts: list[Mount]
+
+
+class Spawn(Struct, tag=True, kw_only=True):
+    """Answered by Done, with the pid of the jail's init and a pidfd."""
+
+    role: Role
+    uid: int
+    home: str
+    mounts: list[Mount]
+    filter: bytes
+    descriptors: list[str]  # names for those that came with the request
+
+
+class Reap(Struct, tag=True):
+    """Until this, a dead jail's pid is not reused, so the supervisor can never mistake another process for it."""
+
+    pid: int
+
+
+class Done(Struct, tag=True):
+    pid: int = 0

@@ -1,0 +1,1 @@
+"""Makes sockets inside jails, and hands them to the unprivileged relay."""

@@ -1,0 +1,68 @@
+"""The supervisor's end of the relay's process, which starts when a jail is about to need it."""
+
+import select
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from jaild.protocol.channel import Channel
+from jaild.protocol.relay import MAX_MESSAGE, Rules
+from jaild.supervisor.base.helper import LOST, Helper
+from jaild.supervisor.base.tasks import log
+
+
+class Relay(Helper):
+    def __init__(self, nursery: trio.Nursery, knocks: select.epoll) -> None:
+        super().__init__("jaild.egress.relay", least_life=1)
+        self.last_heard = trio.current_time()
+        self._nursery, self._knocks = nursery, knocks
+        self._watched: dict[int, Callable[[], bool]] = {}
+
+    def want(self) -> None:
+        if not self.channel():
+            self._nursery.start_soon(self._ready)
+
+    def kill_if_silent_for(self, seconds: float) -> None:
+        if trio.current_time() - self.last_heard >= seconds:  # otherwise others' connections work
+            self.kill(self.channel())
+
+    def open_channel(self, rules: Rules, serve: Callable[[Channel], Awaitable[None]]) -> Channel | None:
+        """Hand the relay a jail, unless it cannot take one now. Never waits."""
+        with suppress(*LOST):
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                if (relay := self.channel()) and relay.offer(rules, [theirs.fileno()]):
+                    self._nursery.start_soon(serve, channel := Channel(ours.dup(), MAX_MESSAGE))
+                    return channel
+        return None
+
+    def watch(self, door: socket.socket, hand_over: Callable[[], bool]) -> None:
+        """At the next knock, once the relay runs, call `hand_over`, which says whether the relay took the door."""
+        if door.fileno() not in self._watched:
+            self._knocks.register(door, select.EPOLLIN)
+            self._watched[door.fileno()] = hand_over
+
+    def forget(self, door: socket.socket) -> None:
+        if self._watched.pop(door.fileno(), None):
+            self._knocks.unregister(door)
+
+    async def answer_knocks(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._knocks.fileno())
+            await self._ready()
+            for fd, _ in self._knocks.poll(0, 64):
+                self._knocks.unregister(fd)
+                if not self._watched.pop(fd)():
+                    await trio.sleep(0.05)
+                    break
+            if relay := self.channel():
+                with suppress(*LOST):
+                    await relay.flush()  # the rest of a long list of rules
+
+    async def _ready(self) -> None:
+        try:
+            await self.connect()
+        except OSError as error:
+            log.error("the egress relay could not be started: %s", error)

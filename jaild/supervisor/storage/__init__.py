@@ -1,0 +1,1 @@
+"""The state directory: the index, the images and saved output."""

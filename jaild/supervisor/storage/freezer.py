@@ -1,0 +1,61 @@
+"""Holds a mounted workspace still while its image is copied. Its writers wait, and then go on.
+
+The kernel keeps a filesystem frozen after whoever froze it has died, and its writers cannot even be killed. So a
+guard process does the freezing, and thaws as soon as the supervisor dies or falls silent; the supervisor thaws if
+the guard dies; and if both die at once, the next supervisor finds the marker and thaws.
+"""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from jaild.linux import loop
+from jaild.linux import syscalls as linux
+from jaild.supervisor.base.helper import Helper
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage import guard
+from jaild.supervisor.storage.volume import Volume
+
+MARKER = ".frozen"  # beside the image; holds the name of its loop device
+
+
+@asynccontextmanager
+async def frozen(volume: Volume) -> AsyncIterator[Callable[[], object]]:
+    """The working thread calls what this yields at each step. Raises OSError unless the freeze lasts throughout."""
+    async with AsyncExitStack() as stack:
+        marker = Path(volume.image + MARKER)
+        stack.callback(marker.unlink, missing_ok=True)
+        await in_thread(marker.write_text, volume.device)
+        stack.callback(os.close, root := os.open(volume.mount_point, os.O_RDONLY | os.O_DIRECTORY))
+        stack.push_async_callback(in_thread, linux.thaw, root)
+        channel = await (await stack.enter_async_context(aclosing(Helper(guard.__name__)))).connect()
+        try:
+            await channel.send(guard.Word.FREEZE, [root])
+            await channel.receive(guard.WORD)
+            yield lambda: trio.from_thread.run(channel.send, guard.Word.HOLD)
+            await channel.send(guard.Word.THAW)
+            await channel.receive(guard.WORD)
+        except EOFError:
+            raise OSError("the workspace did not stay frozen until the copy was whole") from None
+
+
+def thaw_abandoned(image: str, mount_point: str) -> None:
+    """A frozen filesystem outlives its last mount. Mounting its device again reaches that same filesystem."""
+    device = Path(image + MARKER).read_text()
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, fd := os.open(device, os.O_RDONLY))  # while it is open, the answer stays true
+            attached = loop.holds(fd, image)
+        except OSError:
+            attached = False
+        if attached:
+            os.mkdir(mount_point)
+            stack.callback(os.rmdir, mount_point)
+            linux.mount(device, mount_point, "ext4", linux.MS_NOSUID | linux.MS_NODEV)
+            stack.callback(linux.umount2, mount_point, linux.MNT_DETACH)
+            stack.callback(os.close, root := os.open(mount_point, os.O_RDONLY | os.O_DIRECTORY))
+            linux.thaw(root)
+    os.unlink(image + MARKER)

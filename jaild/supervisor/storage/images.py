@@ -1,0 +1,188 @@
+"""The one owner of workspace images: it mounts, clones, replaces, resizes and deletes them.
+
+Work on a workspace's data happens in a draft, so a failure leaves the data whole.
+"""
+
+import errno
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.policy.sizes import Size
+from jaild.supervisor.base.steps import step
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage import ext4, freezer, sparse
+from jaild.supervisor.storage.disk import Disk
+from jaild.supervisor.storage.index import Workspace
+from jaild.supervisor.storage.state import State, sync_directory
+from jaild.supervisor.storage.volume import Volume
+
+_SLACK = 32 << 20  # what mounting or checking a copy may add to it: the journal, and bitmaps
+
+
+class Image:
+    """A file that nothing has mounted. As a draft, it claims the room that it was promised and has not yet taken."""
+
+    def __init__(self, path: str, promised: int = 0) -> None:
+        self.path, self._promised = path, promised
+        self.suspect = os.path.exists(path + ext4.SUSPECT)
+
+    def unallocated(self) -> int:
+        return max(0, self._promised - (sparse.allocated(self.path) if os.path.exists(self.path) else 0))
+
+    def sync(self) -> None:
+        with ext4.locked(self.path) as fd:  # also waits until its loop device has let go
+            os.fsync(fd)
+
+
+class Images:
+    def __init__(self, state: State, disk: Disk) -> None:
+        """Sweeps what a crash left."""
+        self._state, self._disk = state, disk
+        self._copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
+        for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
+            os.unlink(unfinished)
+        for marker in state.find(f"*{freezer.MARKER}"):
+            freezer.thaw_abandoned(marker.removesuffix(freezer.MARKER), state.mount_point("abandoned"))
+
+    def stat(self, number: int) -> os.stat_result | None:
+        """None until the workspace is first used. An image's size is its quota."""
+        with suppress(FileNotFoundError):
+            return os.stat(self._state.image(number))
+        return None
+
+    async def mount(self, workspace: Workspace, quota: int) -> Volume:
+        """Makes the image, with `quota`, if there is none. Pair it with `unmount`."""
+        path = self._state.image(workspace.id)
+        with step("workspace"):
+            if not self.stat(workspace.id):
+                if self._disk.spare() < 0:
+                    raise self._disk.full(quota)
+                await in_thread(ext4.create, path, quota)
+            return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid)
+
+    async def claim(self, volume: Volume) -> Callable[[], None]:
+        """Wait until the host's disk can take all that may be written to `volume`. Returns what ends the claim."""
+        await self._disk.admit(volume)
+        return lambda: self._disk.release(volume)
+
+    async def unmount(self, volume: Volume) -> None:
+        try:
+            await in_thread(volume.unmount)
+        finally:
+            self._disk.forget(volume)
+
+    @asynccontextmanager
+    async def locked(self, number: int) -> AsyncIterator[Image]:
+        """The workspace's own image, which nothing can mount meanwhile."""
+        with ExitStack() as stack:
+            await in_thread(stack.enter_context, ext4.locked(path := self._state.image(number)))
+            yield Image(path)
+
+    @asynccontextmanager
+    async def draft(self, room: int) -> AsyncIterator[Image]:
+        """A name that is promised `room` bytes of the host's disk. Its file is deleted, unless `replace` takes it."""
+        draft = Image(self._state.draft(secrets.token_hex(8)), room)
+        try:
+            await self._disk.admit(draft)
+        except JaildError:
+            raise _no_room(f"{Size(room)} beyond its reserve") from None
+        try:
+            yield draft
+        finally:
+            self._disk.release(draft)
+            self._disk.forget(draft)
+            await in_thread(ext4.remove, draft.path)
+
+    @asynccontextmanager
+    async def blank(self, quota: int) -> AsyncIterator[Image]:
+        async with self.draft(quota) as draft:
+            await in_thread(ext4.create, draft.path, quota)
+            yield draft
+
+    def can_clone(self, source: Volume | Image) -> bool:
+        return self._disk.spare() >= _room_for_clone(source)
+
+    @asynccontextmanager
+    async def clone(self, source: Volume | Image) -> AsyncIterator[Image]:
+        """A draft that holds `source` as it is at one instant."""
+        async with self.draft(_room_for_clone(source)) as draft:
+            async with self._copying:
+                if isinstance(source, Volume):
+                    async with freezer.frozen(source) as heartbeat:
+                        await in_thread(sparse.copy, source.image, draft.path, heartbeat)
+                else:
+                    await in_thread(sparse.copy, source.path, draft.path)
+            draft.suspect = source.aborted() if isinstance(source, Volume) else source.suspect
+            yield draft
+
+    @asynccontextmanager
+    async def mounted(self, draft: Image, uid: int) -> AsyncIterator[Volume]:
+        """Raises OSError unless all that the block wrote has reached the draft."""
+        volume = await in_thread(Volume, draft.path, self._state.mount_point(Path(draft.path).stem), uid)
+        try:
+            yield volume
+            await in_thread(volume.sync)
+            if volume.aborted():
+                raise OSError("the host's disk refused a write")
+        finally:
+            await in_thread(volume.unmount)
+
+    async def replace(self, number: int, draft: Image) -> None:
+        """The workspace must not be mounted, if it has an image at all."""
+        await in_thread(_replace, self._state.image(number), draft)
+
+    async def resize(self, number: int, size: int) -> None:
+        path = self._state.image(number)
+        if not self.stat(number):
+            async with self.draft(_SLACK):
+                await in_thread(ext4.create, path, size)
+            return
+        # Moving blocks may write the data a second time, and growing adds a few blocks to each group.
+        async with self.draft(2 * sparse.allocated(path) + size // 1024 + _SLACK) as draft:
+            async with self.locked(number):
+                await in_thread(sparse.copy, path, draft.path)
+            await in_thread(ext4.resize, draft.path, size)
+            await self.replace(number, draft)
+
+    async def delete(self, numbers: list[int]) -> None:
+        for number in numbers:
+            await in_thread(ext4.remove, self._state.image(number))
+        await in_thread(sync_directory, self._state.images)
+
+
+def _room_for_clone(source: Volume | Image) -> int:
+    if isinstance(source, Image):
+        return sparse.allocated(source.path)
+    # Writes that have not reached the image yet count too.
+    return min(source.quota, max(source.used(), sparse.allocated(source.image)) + _SLACK)
+
+
+def _replace(path: str, draft: Image) -> None:
+    draft.sync()
+    marker = Path(path + ext4.SUSPECT)
+    with ext4.locked(path) if os.path.exists(path) else nullcontext():
+        os.replace(draft.path, path)
+        marker.touch() if draft.suspect else marker.unlink(missing_ok=True)
+        sync_directory(os.path.dirname(path))
+
+
+@contextmanager
+def explained(work: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _no_room("more room") from None
+        message = f"The {work} failed ({error}), and the old data is whole. Check the host's disk, and try again."
+        raise JaildError("sandbox_error", message) from None
+
+
+def _no_room(needed: str) -> JaildError:
+    message = f"The host's disk needs {needed} for a working copy, so nothing was changed. Free disk space, and retry."
+    return JaildError("host_disk_full", message)

@@ -1,0 +1,97 @@
+"""A mounted image. Everything here but the quick readings blocks, so call it in a thread."""
+
+import errno
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from jaild.linux import loop
+from jaild.linux import syscalls as linux
+from jaild.supervisor.base.tasks import log
+from jaild.supervisor.storage import ext4, sparse
+
+_FLAGS = linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOATIME
+_OPTIONS = "errors=remount-ro,data_err=abort,discard,noinit_itable"
+_DAMAGE = (errno.EINVAL, errno.EUCLEAN, errno.EBADMSG, errno.EIO)  # what ext4 says of an image that it refuses
+
+
+class Volume:
+    """The workspace is a directory in it, so the filesystem's own root stays out of guests' reach."""
+
+    def __init__(self, image: str, mount_point: str, uid: int) -> None:
+        self.image, self.mount_point, self.home = image, mount_point, f"{mount_point}/home"
+        os.makedirs(mount_point, exist_ok=True)
+        self.device = self._mount()
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(self.home, 0o700)
+            if os.lstat(self.home).st_uid != uid:
+                os.lchown(self.home, uid, uid)
+            self.quota = os.stat(image).st_size
+            self._errors = Path("/sys/fs/ext4", os.path.basename(self.device), "errors_count")
+            self._errors_at_mount = self._errors.read_bytes()
+        except OSError:
+            linux.umount2(mount_point, linux.MNT_DETACH)
+            raise
+
+    def _mount(self) -> str:
+        with ext4.locked(self.image) as image:
+            ext4.repair_if_needed(self.image, image)
+            fd, device = loop.attach(image)
+        try:
+            linux.mount(device, self.mount_point, "ext4", _FLAGS, _OPTIONS)
+        except OSError as error:
+            if error.errno not in _DAMAGE:
+                raise
+            log.error("cannot mount %s: %s", self.image, error)
+            ext4.mark_suspect(self.image)
+            raise ext4.damaged(self.image, "Call again, which checks it. If that fails too, ask the operator") from None
+        finally:
+            os.close(fd)
+        return device
+
+    def unallocated(self) -> int:
+        """How much more of the host's disk this workspace could take."""
+        return max(0, self.quota - sparse.allocated(self.image))
+
+    def usage(self) -> os.statvfs_result:
+        return os.statvfs(self.mount_point)
+
+    def used(self) -> int:
+        usage = self.usage()
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+
+    def free(self) -> int:
+        usage = self.usage()
+        return usage.f_bavail * usage.f_frsize
+
+    def require_fit(self, quota: int) -> None:
+        if self.used() > quota:
+            raise ext4.too_small(quota)
+
+    def is_empty(self) -> bool:
+        with os.scandir(self.home) as entries:  # guests cannot replace this directory, and no name in it is used
+            return not any(entries)
+
+    def aborted(self) -> bool:
+        """After the host's disk fails a write, the mount still claims to be writable; only this count moves."""
+        with open(self._errors, "rb", buffering=0) as errors:
+            return errors.read(32) != self._errors_at_mount
+
+    def sync(self) -> None:
+        fd = os.open(self.mount_point, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            linux.syncfs(fd)
+        finally:
+            os.close(fd)
+
+    def unmount(self) -> None:
+        try:
+            with suppress(OSError):  # a failure shows as `aborted`
+                self.sync()
+            if self.aborted():
+                log.error("%s had write errors, and will be checked before its next use", self.image)
+                ext4.mark_suspect(self.image)
+        finally:
+            linux.umount2(self.mount_point, linux.MNT_DETACH)
+            os.rmdir(self.mount_point)

@@ -1,0 +1,1 @@
+"""What runs in a jail: calls, jobs, contexts and transfers, each on a lease."""

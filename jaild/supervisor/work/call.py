@@ -1,0 +1,148 @@
+"""The path of one call: lease a jail or wait for its context, start it, watch it, and report."""
+
+import time
+from contextlib import AsyncExitStack
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.policy.languages import Language
+from jaild.policy.model import Limits
+from jaild.policy.sizes import Size
+from jaild.protocol import orders
+from jaild.protocol.envelope import Resize
+from jaild.protocol.files import ListChanges
+from jaild.protocol.operations import Run
+from jaild.protocol.results import Output, RunResult
+from jaild.supervisor.base.streams import Stream
+from jaild.supervisor.jails.blueprint import Kind
+from jaild.supervisor.jails.environment import Environment
+from jaild.supervisor.jails.jail import Jail, Sink
+from jaild.supervisor.sessions.session import ABORTED, Session
+from jaild.supervisor.sessions.standbys import Flavor
+from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore
+from jaild.supervisor.work.capture import Capture, Forward
+from jaild.supervisor.work.context import Contexts
+from jaild.supervisor.work.lease import Leases
+from jaild.supervisor.work.verdict import Attempt, Verdict, clamp, fullness_notes, judge
+
+_SCRATCH_INLINE = 256 << 10  # what eval-mcp's clients expect
+_FITS_A_PIPE = 4096
+
+
+class Calls:
+    def __init__(self, leases: Leases, contexts: Contexts, outputs: OutputStore) -> None:
+        self._leases, self._contexts, self._outputs = leases, contexts, outputs
+
+    async def run(self, session: Session, language: Language, call: Run, client: Stream) -> RunResult:
+        limits, environment = session.policy.limits, session.environment(language, call.scratch)
+        maximum = min(limits.job_timeout if call.terminal else limits.max_timeout, call.max_timeout or 1e18)
+        timeout, notes = clamp(call.timeout, maximum if call.terminal else limits.timeout, maximum)
+        source = orders.Source(call.code, language.source, language.extensions, language.verbatim, call.filename)
+        fresh = changes = None
+        async with AsyncExitStack() as stack:
+            stack.enter_context(session.held())
+            sink = self._sink(session, limits, call, client)
+            stack.callback(sink.close)
+            if call.context:
+                context = await stack.enter_async_context(self._contexts.turn(session, language, call.context))
+                jail, fresh = context.jail, not context.used
+            else:
+                flavor = Flavor.warmest(environment, call)
+                lease = self._leases.lease(session, Kind.CALL, language.name, flavor, lasting=bool(call.terminal))
+                jail = await stack.enter_async_context(lease)
+            attempt = Attempt(language.name, limits, timeout, maximum, jail.counters(), time.monotonic())
+            clocks = ListChanges(time.monotonic_ns(), time.time_ns())
+            if call.context:
+                verdict = await context.run(orders.Cell(source, call.stdin), sink, attempt)
+            else:
+                verdict = await _execute(jail, _order(environment, call, source, timeout), call, client, sink, attempt)
+            stdout, stderr = await sink.finish()
+            notes += verdict.notes + _output_notes(stdout, stderr)
+            if session.volume and not call.scratch:
+                notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
+                try:
+                    changes = await session.worker.ask(clocks)
+                except JaildError:
+                    notes.append("filesChanged could not be worked out this time; use list_files.")
+            if jail.saved and jail.saved.path is None:
+                notes.append("The code ran, but filename was not saved: the workspace was full.")
+            return RunResult(
+                status=verdict.status,
+                exit_code=verdict.exit_code,
+                signal=verdict.signal,
+                notes=notes,
+                usage=verdict.usage,
+                stdout=stdout,
+                stderr=stderr,
+                language=language.name,
+                filepath=jail.saved.path if jail.saved else None,
+                context_fresh=fresh,
+                figures=verdict.report.figures,
+                changes=changes,
+            )
+
+    def _sink(self, session: Session, limits: Limits, call: Run, client: Stream) -> Capture | Forward:
+        if call.stream:
+            return Forward(client.channel, None if call.terminal else limits.output)
+        inline = max(limits.inline_output, _SCRATCH_INLINE) if call.scratch else limits.inline_output
+        return Capture(self._outputs, session.workspace.id, min(inline, call.max_inline or inline), limits.output)
+
+
+def _order(environment: Environment, call: Run, source: orders.Source, timeout: float) -> orders.Start:
+    env = environment.variables
+    if environment.language.database:
+        env = env | {"JAILD_TIMEOUT": f"{timeout:g}"}
+    if call.terminal:
+        env = env | {"TERM": "xterm-256color"}
+    return orders.Start(
+        source=source,
+        compile=environment.compile,
+        run=environment.run,
+        env=env,
+        path_on_fd3=environment.language.standby,
+        working_directory=call.working_directory,
+        terminal=call.terminal,
+    )
+
+
+async def _execute(jail: Jail, order: orders.Start, call: Run, client: Stream, sink: Sink, attempt: Attempt) -> Verdict:
+    report = None
+    with trio.move_on_after(attempt.timeout) as deadline:
+        await jail.tell(order)
+        if call.more_stdin or len(call.stdin) > _FITS_A_PIPE:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_feed, jail, call, client)
+                report = await jail.watch(sink)
+                nursery.cancel_scope.cancel()
+        else:
+            await _feed(jail, call, client)
+            report = await jail.watch(sink)
+    if deadline.cancelled_caught and report is None:
+        jail.end("timeout")
+    now = time.monotonic()
+    jail.drain(sink)
+    return await judge(jail, report, attempt, now)
+
+
+async def _feed(jail: Jail, call: Run, client: Stream) -> None:
+    await jail.pipes.feed(call.stdin)
+    if not call.more_stdin:
+        jail.pipes.close_stdin()
+        return
+    async for message in client.incoming:
+        if isinstance(message, Resize):
+            await jail.tell(message)
+        elif not message.data or not await jail.pipes.feed(message.data):
+            jail.pipes.close_stdin()
+
+
+def _output_notes(stdout: Output, stderr: Output) -> list[str]:
+    notes = []
+    for name, output in (("stdout", stdout), ("stderr", stderr)):
+        if output.truncated:
+            rest = "The output store had no room for the rest; write it to a file in the workspace instead."
+            if output.file:
+                rest = f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
+            notes.append(f"{name} was {Size(output.size)}, so only its start and end are shown. {rest}")
+    return notes

@@ -1,0 +1,112 @@
+"""Where a call's output goes: into the result and the store, or straight on to the client."""
+
+import os
+from contextlib import suppress
+
+import trio
+
+from jaild.protocol.channel import Channel
+from jaild.protocol.envelope import Chunk
+from jaild.protocol.orders import OUTPUT_DIRECTORY
+from jaild.protocol.results import Output
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage.outputs import OutputStore
+
+_BATCH = 512 << 10
+
+
+class _Stream:
+    def __init__(self, store: OutputStore, workspace: int, name: str, inline: int) -> None:
+        self._store, self._workspace, self._name, self._inline = store, workspace, name, inline
+        self._head = self._tail = b""
+        self._saving = True
+        self._saved = 0
+        self.unsaved = bytearray()
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self.unsaved += data
+
+    async def save(self) -> None:
+        if self.size <= self._inline or not self.unsaved:
+            return
+        data, self.unsaved = self.unsaved, bytearray()
+        half = (self._inline + 1) // 2
+        self._head = self._head or bytes(data[: self._inline - half])
+        self._tail = (self._tail + data[-half:])[-half:]
+        if self._saving and await self._store.reserve(self._workspace, len(data)):
+            self._saved += len(data)
+            with suppress(OSError):
+                await in_thread(self._append, data)
+                return
+        self._saving = False
+
+    def _path(self) -> str:
+        return f"{self._store.directory(self._workspace)}/{self._name}"
+
+    def _append(self, data: bytearray) -> None:
+        os.makedirs(self._store.directory(self._workspace), exist_ok=True)
+        with open(self._path(), "ab") as file:
+            file.write(data)
+
+    def result(self) -> Output:
+        if self.size <= self._inline:
+            return Output(bytes(self.unsaved), size=self.size)
+        return Output(self._head, self._tail, self.size, f"{OUTPUT_DIRECTORY}/{self._name}" if self._saving else None)
+
+    def close(self) -> None:
+        if self._saved:
+            self._store.keep(self._workspace, self._path(), self._saved)
+
+
+class Capture:
+    def __init__(self, store: OutputStore, workspace: int, inline: int, limit: int) -> None:
+        name = os.urandom(4).hex()
+        self._streams = [_Stream(store, workspace, f"{name}.{kind}", inline) for kind in ("stdout", "stderr")]
+        self._limit = limit
+
+    def write(self, stream: int, data: bytes) -> bool:
+        target = self._streams[stream - 1]
+        room = self._limit - target.size
+        target.write(data[:room])
+        return len(data) <= room
+
+    async def flush(self) -> None:
+        for stream in self._streams:
+            if len(stream.unsaved) >= _BATCH:
+                await stream.save()
+
+    async def finish(self) -> list[Output]:
+        for stream in self._streams:
+            await stream.save()
+        return [stream.result() for stream in self._streams]
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.close()
+
+
+class Forward:
+    def __init__(self, client: Channel, limit: int | None) -> None:
+        self._client, self._limit = client, limit
+        self._sizes = [0, 0]
+
+    def write(self, stream: int, data: bytes) -> bool:
+        room = len(data) if self._limit is None else self._limit - self._sizes[stream - 1]
+        if kept := data[:room]:
+            self._sizes[stream - 1] += len(kept)
+            self._client.post(Chunk(kept, stream))
+        return len(data) <= room
+
+    async def flush(self) -> None:
+        try:
+            await self._client.flush()
+        except EOFError:
+            await trio.sleep_forever()  # the connection's reader sees that too, and cancels the call
+
+    async def finish(self) -> list[Output]:
+        return [Output(), Output()]
+
+    def close(self) -> None:
+        pass

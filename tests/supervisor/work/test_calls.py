@@ -1,0 +1,57 @@
+"""What a result says of the file that `filename` saved."""
+
+import pytest
+import trio
+
+from tests.support import Host
+
+SPIN = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nprint('begun')\nfor _ in range(10**10): pass"
+
+
+@pytest.fixture(scope="module")
+def tight():
+    with Host('[limits]\nmemory = "64MiB"\noutput = "64KiB"\n') as host:
+        yield host
+
+
+@pytest.mark.parametrize("context", [None, "c"])
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [("timeout", SPIN), ("output_limit", "print('x' * 10**6); " + SPIN), ("out_of_memory", "b'x' * (200 << 20)")],
+    ids=lambda value: value[:13],
+)
+async def test_a_call_that_is_killed_still_says_where_its_file_is(tight, name, status, code, context):
+    async with tight.client() as client:
+        timeout = 1 if status == "timeout" else 30
+        result = await client.run(code, "python", user=name, filename="a/p.py", timeout=timeout, context=context)
+        assert (result.status, result.filepath) == (status, f"/workspaces/{name}/a/p.py")
+        assert "not saved" not in " ".join(result.notes)
+        assert (await client.read_file("a/p.py", user=name)).data == code.encode()
+
+
+async def test_a_call_whose_session_is_stopped_still_says_where_its_file_is(root, name):
+    async with trio.open_nursery() as nursery:
+
+        async def stop(*_):
+            nursery.start_soon(lambda: root.stop_session(user=name))
+
+        result = await root.run(SPIN, "python", user=name, filename="p.py", on_output=stop)
+    assert (result.status, result.filepath) == ("cancelled", f"/workspaces/{name}/p.py")
+
+
+async def test_a_cell_does_not_report_the_file_of_the_one_before(root, name):
+    assert (await root.run("1", "python", user=name, context="c", filename="p.py")).filepath
+    assert (await root.run("2", "python", user=name, context="c")).filepath is None
+
+
+async def test_a_cancelled_cell_that_ignores_the_interrupt_is_listed_as_cancelled(root, name):
+    with trio.CancelScope() as call:
+
+        async def cancel(*_):
+            call.cancel()
+
+        await root.run(SPIN, "python", user=name, context="c", on_output=cancel)
+    with trio.fail_after(30):
+        while (context := (await root.session(user=name)).jobs[0]).status == "running":
+            await trio.sleep(0.05)
+    assert context.status == "cancelled"
