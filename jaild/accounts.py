@@ -1,45 +1,5 @@
 """The Unix accounts that jaild uses."""
 
-import fcntl
-import grp
-import os
-import pwd
-import subprocess
-
-from jaild.errors import JaildError
-
 GROUP = "jaild"  # its members may connect to the supervisor
 FRONT_END = "jaild-mcp"  # what `jaild mcp` becomes when root starts it, and root's default tenant
 HTTP = "jaild-http"  # the HTTP service; the supervisor does nothing for it without a token
-
-
-def ensure_accounts() -> None:
-    """Create the group and the front end's account if they are missing. Needs root."""
-    if _exist():
-        return
-    lock = os.open("/etc", os.O_RDONLY | os.O_DIRECTORY)  # two commands may start at once on a fresh host
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _exist():
-            _run("groupadd", "--system", "--force", GROUP)
-        if not _exist():
-            no_login = ["--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
-            _run("useradd", "--system", "--user-group", "--groups", GROUP, *no_login, FRONT_END)
-    finally:
-        os.close(lock)
-
-
-def _exist() -> bool:
-    try:
-        grp.getgrnam(GROUP)
-        pwd.getpwnam(FRONT_END)
-    except KeyError:
-        return False
-    return True
-
-
-def _run(*argv: str) -> None:
-    done = subprocess.run(argv, env={"PATH": "/usr/sbin:/sbin"}, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()
-        raise JaildError("sandbox_error", f"`{' '.join(argv)}` failed: {reason}. Run it by hand, then try again.")

@@ -8,7 +8,8 @@ from typing import Any
 import click
 import trio
 
-from jaild import accounts, locations
+from jaild import locations
+from jaild.admin.accounts import become_front_end
 from jaild.cli._common import json_option, print_json, print_table, socket_option
 from jaild.cli._embedded import reach_supervisor
 from jaild.cli._http_flags import http_options, http_settings, refuse_http_flags
@@ -19,7 +20,6 @@ from jaild.frontend.mcp.link_tool import FILE_LINK
 from jaild.frontend.mcp.options import Options
 from jaild.frontend.mcp.toolbox import Caller, Toolbox
 from jaild.frontend.mcp.tools import TOOLS
-from jaild.linux.privileges import become_account
 from jaild.policy.languages import Languages
 from jaild.protocol.identity import check_name
 
@@ -167,8 +167,7 @@ def _without_links(options: Options) -> Toolbox:
 def _give_up_root() -> None:
     """The checkout may be unreadable afterwards, so all of jaild that is needed must be imported by now."""
     if os.geteuid() == 0:
-        accounts.ensure_accounts()
-        become_account(accounts.FRONT_END)
+        become_front_end()
 
 
 def _serve_stdio(toolbox: Toolbox, options: Options, socket: str | None) -> None:

@@ -1,18 +1,15 @@
-from typing import Any
-
 import click
-import msgspec
 import tomlkit
 import trio
 
 from jaild import accounts
+from jaild.admin.policies import as_table
 from jaild.admin.toolchains.recipe import Toolchains
 from jaild.cli import _allow_registry
 from jaild.cli._common import json_option, print_json, socket_option
 from jaild.client import Client
 from jaild.policy import tomlfile
 from jaild.policy.config import Config, load_config
-from jaild.policy.sizes import Size
 from jaild.protocol.identity import DEFAULT_USER
 
 _name_argument = click.argument("name", required=False, metavar="[NAME|FILE]")
@@ -47,8 +44,7 @@ def show(name: str | None, policy: str | None, config: str | None, tenant: str, 
     """Print the effective policy, with everything inherited filled in and passwords left out."""
     loaded = _load(name or policy, config)
     chosen = loaded.policy if name or policy else loaded.policy_for(tenant, user)
-    chosen = msgspec.structs.replace(chosen, network=chosen.network.redacted(), sql=chosen.sql.redacted())
-    table = _plain(chosen)
+    table = as_table(chosen)
     if as_json:
         print_json(table)
     else:
@@ -70,16 +66,3 @@ def _load(name: str | None, config: str | None) -> Config:
     if name and not config and name.endswith(".toml") and tomlfile.read(name).keys() & {"host", "tenants", "policy"}:
         return load_config(name)  # it is a jaild.toml
     return load_config(config, name)
-
-
-def _plain(value: Any) -> Any:
-    match value:
-        case Size():
-            return value.exact()
-        case msgspec.Struct():
-            return {key: _plain(item) for key, item in msgspec.structs.asdict(value).items() if item != ""}
-        case float() if value.is_integer():
-            return int(value)
-        case tuple():
-            return list(value)
-    return value

@@ -3,6 +3,7 @@ import os
 import click
 
 from jaild import locations
+from jaild.admin.accounts import ensure_accounts
 
 
 @click.command("serve")
@@ -23,6 +24,8 @@ def command(embedded: bool, **values: str | None) -> None:
 
     It is ready when its socket accepts. SIGHUP reloads the policies, and SIGTERM stops it.
     """
+    if os.geteuid() == 0:
+        ensure_accounts()
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
     # A fresh interpreter takes this one's place, so that the daemon holds none of the command line's code.
     argv = locations.python_command("jaild.supervisor.main", "serve", *["--embedded"] * embedded, *flags)

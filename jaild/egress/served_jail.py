@@ -9,7 +9,7 @@ from functools import partial
 import trio
 from trio.socket import SocketType
 
-from jaild.egress import pump, rules, stub
+from jaild.egress import pump, resets, rules, stub
 from jaild.egress.channel import JailChannel
 from jaild.egress.connections import Connections
 from jaild.egress.postgres import Canceller
@@ -122,18 +122,15 @@ class ServedJail:
     # Blocked ports. Nothing listens on them, so the kernel refuses the guest; this socket gets a copy of the reset.
 
     async def _watch_refusals(self, refusals: SocketType) -> None:
+        resets.keep_only_resets(refusals)
         self._refusals = refusals
         while True:
             await trio.lowlevel.wait_readable(refusals)
             await self._note_refusals(refusals)
 
     async def _note_refusals(self, refusals: SocketType) -> None:
-        packets: list[bytes] = []
-        with suppress(OSError), socket.socket(fileno=refusals.dup().detach()) as plain:
-            while len(packets) < 64:
-                packets.append(plain.recv(64, socket.MSG_DONTWAIT))
-        for packet in packets:
-            stand_in, port = self._stand_ins.at(socket.inet_ntoa(packet[12:16])), int.from_bytes(packet[20:22])
+        for address, port in resets.refused(refusals):
+            stand_in = self._stand_ins.at(address)
             if stand_in and port not in stand_in.ports:
                 await self._channel.note(rules.blocked_port(stand_in.name, port, stand_in.ports))
 

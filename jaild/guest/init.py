@@ -65,7 +65,7 @@ class Init:
                 self._control.send(self._run(order))
             case orders.Cell():
                 self._control.send(self._run_cell(order))
-            case orders.Prestart() | orders.Interpret():
+            case orders.Prestart():
                 self._enter(None)
                 self._interpreter = self._start_interpreter(order.argv, order.env)
 

@@ -1,7 +1,6 @@
 """Gives up root."""
 
 import os
-import pwd
 from collections.abc import Sequence
 
 import prctl
@@ -14,12 +13,6 @@ def become(uid: int, gid: int, groups: Sequence[int] = ()) -> None:
     linux.drop_bounding_set()
     set_ids(uid, gid, groups)
     drop_capabilities()
-
-
-def become_account(name: str) -> None:
-    account = pwd.getpwnam(name)
-    become(account.pw_uid, account.pw_gid, os.getgrouplist(name, account.pw_gid))
-    os.environ.update(HOME=account.pw_dir, USER=name, LOGNAME=name)
 
 
 def set_ids(uid: int, gid: int, groups: Sequence[int] = ()) -> None:

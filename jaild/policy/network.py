@@ -7,7 +7,6 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from jaild.errors import JaildError, quote
 from jaild.policy import tomlfile
@@ -133,9 +132,6 @@ class NetworkPolicy(Struct, frozen=True):
             raise ValueError(problem)
         return server
 
-    def redacted(self) -> "NetworkPolicy":
-        return replace(self, proxy=_without_password(self.proxy))
-
 
 class SqlPolicy(Struct, frozen=True):
     url: str
@@ -168,9 +164,6 @@ class SqlPolicy(Struct, frozen=True):
             raise ValueError(problem)
         return server, {key: value for key, value in parameters.items() if value}
 
-    def redacted(self) -> "SqlPolicy":
-        return self if self.sqlite_path() else replace(self, url=_without_password(self.url))
-
 
 def _split(text: str, schemes: tuple[str, ...], default_port: int, problem: str) -> tuple[SplitResult, Server]:
     try:
@@ -183,10 +176,3 @@ def _split(text: str, schemes: tuple[str, ...], default_port: int, problem: str)
     if url.scheme not in schemes or not name or port == 0 or "#" in text or "@" in url.path + url.query:
         raise ValueError(problem)
     return url, Server(name, port or default_port, unquote(url.username or ""), unquote(url.password or ""))
-
-
-def _without_password(text: str) -> str:
-    url = urlsplit(text)
-    netloc = f"{url.username}:***@{url.netloc.rpartition('@')[2]}" if url.password else url.netloc
-    pairs = ("password=***" if unquote(pair).startswith("password=") else pair for pair in url.query.split("&"))
-    return url._replace(netloc=netloc, query="&".join(pairs)).geturl()

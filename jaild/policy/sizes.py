@@ -26,10 +26,3 @@ class Size(int):
             if self >= 1 << power:
                 return f"{self / (1 << power):.4g} {unit}"
         return f"{int(self)} bytes"
-
-    def exact(self) -> str:
-        """The spelling that parses back to the same number."""
-        for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-            if self and self % (1 << power) == 0:
-                return f"{self >> power}{unit}"
-        return f"{int(self)}B"

@@ -62,17 +62,20 @@ class Channel:
             await trio.lowlevel.wait_writable(self.socket)
         await self.flush()
 
-    def fill(self) -> None:
-        """Read what has arrived, without waiting."""
+    def fill(self, most: int = 1 << 16, fds: list[int] | None = None) -> bool:
+        """Read what has arrived, if anything has, without waiting. Descriptors are dropped unless `fds` takes them."""
         try:
-            data = self.socket.recv(1 << 16)
+            data, received = (self.socket.recv(most), []) if fds is None else socket.recv_fds(self.socket, most, 2)[:2]
         except BlockingIOError:
-            return
+            return False
         except OSError as error:
             raise EOFError from error
         if not data:
             raise EOFError
         self._incoming += data
+        if fds is not None:
+            fds += received
+        return True
 
     def take(self) -> bytearray | None:
         return framing.take(self._incoming, self._limit)
@@ -95,17 +98,8 @@ class Channel:
         fds: list[int] = []
         while (body := self.take()) is None:
             missing = framing.HEADER + (framing.announced(self._incoming, self._limit) or 0) - len(self._incoming)
-            try:
-                data, received, _, _ = socket.recv_fds(self.socket, missing, 2)
-            except BlockingIOError:
+            if not self.fill(missing, fds):
                 await trio.lowlevel.wait_readable(self.socket)
-                continue
-            except OSError as error:
-                raise EOFError from error
-            if not data:
-                raise EOFError
-            self._incoming += data
-            fds += received
         return framing.decode(body, decoder), fds
 
     def hung_up(self) -> bool:

@@ -24,7 +24,7 @@ class Ready(Struct, tag=True):
 
 
 class Prestart(Struct, tag=True):
-    """Start the interpreter now; it waits for the source's path on descriptor 3."""
+    """Start the interpreter now. On descriptor 3 it waits for the path of a `Start`, or of each `Cell`."""
 
     argv: Argv
     env: dict[str, str]
@@ -48,13 +48,6 @@ class Start(Struct, tag=True, kw_only=True):
     terminal: tuple[int, int] | None = None
     merge_output: bool = False
     acknowledge: bool = False  # send Ready once the program runs
-
-
-class Interpret(Struct, tag=True):
-    """Become a context: start this interpreter, then take Cells."""
-
-    argv: Argv
-    env: dict[str, str]
 
 
 class Cell(Struct, tag=True):
@@ -81,5 +74,5 @@ class Finished(Struct, tag=True, kw_only=True):
     figures: Annotated[list[Annotated[bytes, Meta(max_length=MAX_FIGURE_BYTES)]], Meta(max_length=MAX_FIGURES)] = []
 
 
-Order = Prestart | Start | Interpret | Cell | Interrupt | Resize
+Order = Prestart | Start | Cell | Interrupt | Resize
 Report = Ready | Finished | Refusal

@@ -13,7 +13,7 @@ from functools import partial
 
 import trio
 
-from jaild import __version__, accounts
+from jaild import __version__
 from jaild.errors import JaildError, first_of
 from jaild.linux import syscalls as linux
 from jaild.policy.config import Host, load_config
@@ -25,7 +25,7 @@ from jaild.supervisor.base import uids
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained, log
 from jaild.supervisor.cgroups.cgroupfs import open_cgroupfs
-from jaild.supervisor.cgroups.interface import Backend, Totals
+from jaild.supervisor.cgroups.interface import Backend
 from jaild.supervisor.cgroups.systemd import open_scopes
 from jaild.supervisor.jails.blueprint import Root
 from jaild.supervisor.jails.builder import Jails
@@ -52,7 +52,7 @@ _LINGER_SECONDS = 1  # an embedded supervisor waits this long for another client
 
 
 def main() -> None:
-    """`jaild serve` checks the flags, and then executes this in its place."""
+    """`jaild serve` checks the flags and makes the accounts, and then executes this in its place."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--embedded", action="store_true")
     for name in ("command", "--config", "--socket", "--state-dir", "--policy", "--cgroups"):
@@ -74,7 +74,6 @@ def _start(flags: argparse.Namespace) -> None:
     os.umask(0o022)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    accounts.ensure_accounts()
     try:
         linux.unshare(linux.CLONE_NEWNS)  # before any thread starts, so that they all share it
         linux.mount("none", "/", "", linux.MS_REC | linux.MS_SLAVE)
@@ -128,9 +127,12 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State, di
 
 
 def _cgroups(kind: str, instance: str, host: Host) -> AbstractAsyncContextManager[Backend]:
-    """Where systemd runs the host it owns the cgroup tree, so "auto" never falls back from it."""
+    """Each sweeps what an earlier supervisor of this instance left, and removes everything again at the end.
+
+    Where systemd runs the host it owns the cgroup tree, so "auto" never falls back from it.
+    """
     systemd = kind == "systemd" or (kind == "auto" and os.path.isdir("/run/systemd/system"))
-    return (open_scopes if systemd else open_cgroupfs)(instance, Totals(int(host.memory), host.tasks))
+    return (open_scopes if systemd else open_cgroupfs)(instance, host)
 
 
 async def _run_until_stopped(service: Service, standbys: Standbys, signals: AsyncIterator[int], embedded: bool) -> None:

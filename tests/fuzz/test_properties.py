@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaild.admin.policies import exact
 from jaild.errors import JaildError
 from jaild.frontend.mcp.stdio import BadMessage, Lines
 from jaild.frontend.mcp.tools import TOOLS
@@ -62,7 +63,7 @@ def test_every_accepted_user_id_names_one_folder_below_workspaces(name):
 
 @given(st.integers(0, 1 << 52))
 def test_a_size_reads_back_as_it_was_printed(number):
-    assert Size.parse(Size(number).exact()) == number
+    assert Size.parse(exact(number)) == number
 
 
 @given(st.text("ab.-", max_size=4), st.text("ab.", max_size=3))

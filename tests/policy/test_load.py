@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaild.admin.policies import exact
 from jaild.errors import JaildError
 from jaild.policy.config import load_config
 from jaild.policy.load import load_policy
@@ -81,4 +82,4 @@ def test_a_user_entry_beats_its_tenant_which_beats_the_default(tmp_path):
 
 @given(st.integers(0, 1 << 50))
 def test_a_size_survives_being_written_and_read(number):
-    assert Size.parse(Size(number).exact()) == number
+    assert Size.parse(exact(number)) == number

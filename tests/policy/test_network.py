@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from jaild.admin.policies import as_table
 from jaild.errors import JaildError
 from jaild.policy.load import load_policy
+from jaild.policy.network import SqlPolicy
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
@@ -104,6 +106,6 @@ def test_a_postgres_url_is_percent_decoded(load):
 @pytest.mark.parametrize("rest", ["me:hunter2@db.test/x", "me:a@hunter2@[::1]:1/x", "me@db.test/x?%70assword=hunter2"])
 def test_redacted_copies_hold_no_password(load, rest):
     policy = load(f'sql.url = "postgresql://{rest}"\nnetwork.proxy = "http://me:hunter2@proxy.test:3128"')
-    assert "hunter2" not in policy.sql.redacted().url
-    assert policy.sql.redacted().postgres()[0][:3] == policy.sql.postgres()[0][:3]
-    assert policy.network.redacted().proxy == "http://me:***@proxy.test:3128"
+    assert "hunter2" not in json.dumps(shown := as_table(policy))
+    assert SqlPolicy(shown["sql"]["url"]).postgres()[0][:3] == policy.sql.postgres()[0][:3]
+    assert shown["network"]["proxy"] == "http://me:***@proxy.test:3128"

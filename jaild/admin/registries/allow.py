@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 
+from jaild.admin.policies import without_password
 from jaild.admin.registries.discovery import ASK, Registry, survey
 from jaild.client import Client
 from jaild.egress.rules import allowed_ports
 from jaild.errors import JaildError
 from jaild.policy.model import Policy
-from jaild.policy.network import NetworkPolicy
 
 Changes = dict[tuple[str, ...], str | list[str]]  # each key is a path of tables
 
@@ -21,7 +21,7 @@ class Proposal:
     def redacted(self) -> Changes:
         """The changes without the proxy's password."""
         if isinstance(proxy := self.changes.get(("network", "proxy")), str):
-            return self.changes | {("network", "proxy"): NetworkPolicy(proxy=proxy).redacted().proxy}
+            return self.changes | {("network", "proxy"): without_password(proxy)}
         return self.changes
 
 

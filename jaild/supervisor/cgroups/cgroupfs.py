@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from jaild.errors import JaildError
+from jaild.linux.files import read, write
+from jaild.policy.config import Host
 from jaild.supervisor.cgroups import cgroupfs_tree as tree
 from jaild.supervisor.cgroups import v2
-from jaild.supervisor.cgroups.cgroupfs_tree import write
-from jaild.supervisor.cgroups.interface import Backend, Counters, Resources, Totals
+from jaild.supervisor.cgroups.interface import Backend, Counters, Resources
 
 _PERIOD_US = 100_000
 
@@ -70,15 +71,15 @@ class _V1Group(_Group):
 
     def counters(self) -> Counters:
         return Counters(
-            cpu_ns=int(v2.read(f"{self.paths['cpuacct']}/cpuacct.usage")),
-            peak_memory=int(v2.read(f"{self.paths['memory']}/memory.max_usage_in_bytes")),
+            cpu_ns=int(read(f"{self.paths['cpuacct']}/cpuacct.usage")),
+            peak_memory=int(read(f"{self.paths['memory']}/memory.max_usage_in_bytes")),
             oom_kills=v2.field(f"{self.paths['memory']}/memory.oom_control", b"oom_kill"),
             refused_forks=v2.field(f"{self.paths['pids']}/pids.events", b"max"),
         )
 
     def load(self) -> tuple[int, int]:
-        memory = v2.read(f"{self.paths['memory']}/memory.usage_in_bytes")
-        return int(memory), int(v2.read(f"{self.paths['pids']}/pids.current"))
+        memory = read(f"{self.paths['memory']}/memory.usage_in_bytes")
+        return int(memory), int(read(f"{self.paths['pids']}/pids.current"))
 
 
 class _V2Group(_Group):
@@ -105,11 +106,11 @@ class _V2Group(_Group):
 
 
 class _Cgroupfs:
-    def __init__(self, version: int, parents: dict[str, str], totals: Totals) -> None:
+    def __init__(self, version: int, parents: dict[str, str], host: Host) -> None:
         self.name = f"cgroupfs v{version}"
         self._kind = _V1Group if version == 1 else _V2Group
         self._parents = parents
-        self._kind(parents).limit(totals.memory, totals.tasks, None)
+        self._kind(parents).limit(int(host.memory), host.tasks, None)
 
     def create(self, name: str, resources: Resources) -> _V1Group | _V2Group:
         group = self._kind({controller: f"{parent}/{name}" for controller, parent in self._parents.items()})
@@ -126,11 +127,11 @@ class _Cgroupfs:
 
 
 @asynccontextmanager
-async def open_cgroupfs(instance: str, totals: Totals) -> AsyncIterator[Backend]:
+async def open_cgroupfs(instance: str, host: Host) -> AsyncIterator[Backend]:
     owned = tree.OwnedTree(instance)
     try:
         try:
-            backend = _Cgroupfs(*owned.create(), totals)
+            backend = _Cgroupfs(*owned.create(), host)
         except OSError as error:
             raise JaildError(
                 "sandbox_error",

@@ -5,24 +5,19 @@ import fcntl
 import os
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from jaild.errors import JaildError
+from jaild.linux import files
+from jaild.linux.files import write
 
 _V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
 _ENABLE = " ".join(f"+{controller}" for controller in _V2_CONTROLLERS)
 _OURS = re.compile(r"jaild-[0-9a-f]{12}")
 _LEAF = "jaild-supervisor"
-
-
-def write(path: str, value: object) -> None:
-    fd = os.open(path, os.O_WRONLY)
-    try:
-        os.write(fd, str(value).encode())
-    finally:
-        os.close(fd)
 
 
 def own_cgroups(cgroup: str, mountinfo: str) -> dict[str, str]:
@@ -49,7 +44,8 @@ class OwnedTree:
 
     def __init__(self, instance: str) -> None:
         self._name = f"jaild-{instance}"
-        self._locks: dict[str, int] = {}
+        self._claimed: list[str] = []
+        self._locks = ExitStack()
 
     def create(self) -> tuple[int, dict[str, str]]:
         """Returns the cgroup version, and our directory for each controller."""
@@ -65,22 +61,21 @@ class OwnedTree:
         return 2, dict.fromkeys(_V2_CONTROLLERS, directory)
 
     def remove(self) -> None:
-        for directory, lock in self._locks.items():
+        for directory in self._claimed:
             with suppress(OSError):  # the next start sweeps it
                 _remove_tree(directory, patience=5)
-            os.close(lock)
+        self._locks.close()
 
     def _claim(self, parent: str) -> str:
         directory = f"{parent}/{self._name}"
-        if directory not in self._locks:  # cpu and cpuacct often share a hierarchy
-            guard = _lock(parent, 0)
-            try:
+        if directory not in self._claimed:  # cpu and cpuacct often share a hierarchy
+            with _locked(parent):
                 for name in filter(_OURS.fullmatch, os.listdir(parent)):
-                    _sweep(f"{parent}/{name}", patience=20 if name == self._name else 0)
+                    with suppress(OSError), _locked(f"{parent}/{name}", fcntl.LOCK_NB):
+                        _remove_tree(f"{parent}/{name}", patience=20 if name == self._name else 0)
                 os.mkdir(directory, 0o700)
-                self._locks[directory] = _lock(directory, 0)
-            finally:
-                os.close(guard)
+                self._locks.enter_context(_locked(directory))
+                self._claimed.append(directory)
         return directory
 
 
@@ -99,23 +94,11 @@ def _enable_controllers(own: str) -> None:
     write(f"{own}/cgroup.subtree_control", _ENABLE)
 
 
-def _lock(directory: str, flags: int) -> int:
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+@contextmanager
+def _locked(directory: str, flags: int = 0) -> Iterator[None]:
+    with files.directory(directory) as fd:
         fcntl.flock(fd, fcntl.LOCK_EX | flags)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
-
-
-def _sweep(directory: str, patience: float) -> None:
-    with suppress(OSError):
-        lock = _lock(directory, fcntl.LOCK_NB)
-        try:
-            _remove_tree(directory, patience)
-        finally:
-            os.close(lock)
+        yield
 
 
 def _remove_tree(directory: str, patience: float) -> None:

@@ -6,14 +6,6 @@ from typing import Protocol
 
 
 @dataclass(frozen=True)
-class Totals:
-    """Bounds on the sum of all jails."""
-
-    memory: int
-    tasks: int
-
-
-@dataclass(frozen=True)
 class Resources:
     """Bounds on one jail. Swap is always zero."""
 

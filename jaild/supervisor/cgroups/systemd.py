@@ -7,9 +7,11 @@ from contextlib import aclosing, asynccontextmanager, suppress
 import trio
 
 from jaild.errors import JaildError
+from jaild.linux.files import read
+from jaild.policy.config import Host
 from jaild.supervisor.base.tasks import log
 from jaild.supervisor.cgroups import v2
-from jaild.supervisor.cgroups.interface import Backend, Counters, Resources, Totals
+from jaild.supervisor.cgroups.interface import Backend, Counters, Resources
 from jaild.supervisor.cgroups.scope_link import Refused, ScopeAgent
 from jaild.supervisor.cgroups.scope_orders import LimitSlice, StartScope, StopUnits
 
@@ -90,7 +92,7 @@ class Scope:
 
     def _check(self, pid: int) -> None:
         """systemd reports success even where it could not apply a limit, so ask the kernel."""
-        if f"0::{self._directory.removeprefix(_TREE)}" not in v2.read(f"/proc/{pid}/cgroup").decode().splitlines():
+        if f"0::{self._directory.removeprefix(_TREE)}" not in read(f"/proc/{pid}/cgroup").decode().splitlines():
             raise _failure(f"systemd did not move the jail into {self._unit}. See `journalctl -u {self._unit}`.")
         wanted = {"memory.max": self._resources.memory, "pids.max": self._resources.tasks}
         if os.path.exists(f"{self._directory}/memory.swap.max") or v2.host_has_swap():
@@ -104,7 +106,7 @@ class Scope:
 
     def _setting(self, name: str) -> list[float]:
         try:
-            return [float(word.replace(b"max", b"inf")) for word in v2.read(f"{self._directory}/{name}").split()]
+            return [float(word.replace(b"max", b"inf")) for word in read(f"{self._directory}/{name}").split()]
         except FileNotFoundError:
             if not os.path.isdir(self._directory):
                 raise
@@ -151,20 +153,20 @@ def _not_applied(name: str) -> JaildError:
 
 
 def _is_service() -> bool:
-    return v2.read("/proc/self/cgroup").decode().rstrip().endswith(f"/{SERVICE}")
+    return read("/proc/self/cgroup").decode().rstrip().endswith(f"/{SERVICE}")
 
 
-async def _prepare(scopes: Scopes, totals: Totals) -> None:
+async def _prepare(scopes: Scopes, host: Host) -> None:
     try:
         await scopes.agent.ask(StopUnits(f"{scopes.prefix}-*.scope"))
         exists = scopes.slice == SLICE or os.path.isdir(scopes.directory)
-        await scopes.agent.ask(LimitSlice(scopes.slice, totals.memory, totals.tasks, exists))
+        await scopes.agent.ask(LimitSlice(scopes.slice, int(host.memory), host.tasks, exists))
     except Refused as reason:
         raise _refusal(f"set up {scopes.slice}", reason) from None
 
 
 @asynccontextmanager
-async def open_scopes(instance: str, totals: Totals) -> AsyncIterator[Backend]:
+async def open_scopes(instance: str, host: Host) -> AsyncIterator[Backend]:
     if not os.path.exists(f"{_TREE}/cgroup.controllers"):
         raise _failure(
             f"scopes need cgroup v2 at {_TREE}. Boot with systemd.unified_cgroup_hierarchy=1 on the kernel's command "
@@ -172,7 +174,7 @@ async def open_scopes(instance: str, totals: Totals) -> AsyncIterator[Backend]:
         )
     async with aclosing(ScopeAgent()) as agent, trio.open_nursery() as nursery:
         scopes = Scopes(agent, nursery, instance, _is_service())
-        await _prepare(scopes, totals)
+        await _prepare(scopes, host)
         try:
             yield scopes
         finally:

@@ -2,15 +2,8 @@
 
 import os
 
+from jaild.linux.files import read
 from jaild.supervisor.cgroups.interface import Counters
-
-
-def read(path: str) -> bytes:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(fd, 65536)
-    finally:
-        os.close(fd)
 
 
 def field(path: str, key: bytes) -> int:

@@ -57,4 +57,5 @@ class Blueprint:
     root: Root
     trees: tuple[HostTree, ...]
     overlays: tuple[str, ...]  # paths in the root that get a throwaway writable layer
+    linked: bool  # to the relay
     database: bool  # it may reach the policy's SQL server

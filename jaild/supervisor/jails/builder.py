@@ -57,7 +57,7 @@ class Jails:
             await jail.tell(orders.Placed())
             if isinstance(report := await jail.control.receive(REPORT), Refusal):
                 raise JaildError("sandbox_error", report.message)
-            if blueprint.role is Role.INIT:
+            if blueprint.linked:
                 with step("network"):
                     jail.link = self._network.attach(jail.pidfd, blueprint.policy, blueprint.database)
             undo.pop_all()

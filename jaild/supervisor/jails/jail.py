@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -67,6 +68,26 @@ class Jail:
                         self.control.fill()
                 await sink.flush()
         return None
+
+    async def attend(
+        self, sink: Sink, seconds: float, order: object = None, feed: Callable[[], Awaitable[None]] | None = None
+    ) -> orders.Report | None:
+        """Send the order and watch to the end, while `feed` writes the input. After `seconds`, end the jail."""
+        report = None
+        with trio.move_on_after(seconds) as deadline:
+            if order:
+                await self.tell(order)
+            if feed:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(feed)
+                    report = await self.watch(sink)
+                    nursery.cancel_scope.cancel()
+            else:
+                report = await self.watch(sink)
+        if deadline.cancelled_caught and report is None:
+            self.end("timeout")
+        self.drain(sink)
+        return report
 
     def drain(self, sink: Sink) -> None:
         """Copy what the pipes still hold."""

@@ -1,10 +1,9 @@
 """Turns root into a jail's own uid, in a user namespace of its own."""
 
-import os
-
 import prctl
 
 from jaild.linux import syscalls as linux
+from jaild.linux.files import write
 from jaild.linux.privileges import set_ids
 from jaild.supervisor.launcher.spec import INSIDE_ID
 
@@ -26,17 +25,9 @@ def enter_user_namespace(uid: int, proc: int) -> None:
     """
     linux.unshare(linux.CLONE_NEWUSER)
     prctl.set_dumpable(True)  # or /proc/self stays root's; no other process shares our PID namespace yet
-    _write(proc, "self/setgroups", "deny")
-    _write(proc, "self/gid_map", f"{INSIDE_ID} {uid} 1")
-    _write(proc, "self/uid_map", f"{INSIDE_ID} {uid} 1")
+    write("self/setgroups", "deny", proc)
+    write("self/gid_map", f"{INSIDE_ID} {uid} 1", proc)
+    write("self/uid_map", f"{INSIDE_ID} {uid} 1", proc)
     prctl.set_dumpable(False)
-    _write(proc, "sys/user/max_user_namespaces", "0")  # this namespace's own limit, not the host's
+    write("sys/user/max_user_namespaces", "0", proc)  # this namespace's own limit, not the host's
     linux.drop_bounding_set()
-
-
-def _write(directory: int, path: str, text: str) -> None:
-    fd = os.open(path, os.O_WRONLY, dir_fd=directory)
-    try:
-        os.write(fd, text.encode())
-    finally:
-        os.close(fd)

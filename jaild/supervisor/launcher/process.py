@@ -14,7 +14,7 @@ from typing import NoReturn
 import msgspec
 
 from jaild.errors import JaildError
-from jaild.guest import init, transfer, worker
+from jaild.guest import init, worker
 from jaild.linux import syscalls as linux
 from jaild.protocol.envelope import Refusal
 from jaild.protocol.framing import BlockingChannel, inherited_socket
@@ -25,7 +25,7 @@ from jaild.supervisor.launcher.mounts import enter_new_root
 from jaild.supervisor.launcher.spec import AssembleRoot, Done, Reap, Role, Spawn
 
 _REQUEST = msgspec.msgpack.Decoder(AssembleRoot | Spawn | Reap)
-_ROLES = {Role.INIT: init.main, Role.WORKER: worker.main, Role.TRANSFER: transfer.main}
+_ROLES = {Role.INIT: init.main, Role.WORKER: worker.main}
 
 
 class Launcher:

@@ -13,7 +13,6 @@ class Role(enum.Enum):
 
     INIT = "init"
     WORKER = "worker"
-    TRANSFER = "transfer"
 
 
 class Directory(Struct, tag=True):

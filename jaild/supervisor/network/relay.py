@@ -21,7 +21,7 @@ class Relay(Helper):
         self._watched: dict[int, Callable[[], bool]] = {}
 
     def want(self) -> None:
-        if not self.channel():
+        if not (self.channel() or self._starting.locked()):
             self._nursery.start_soon(self._ready)
 
     def kill_if_silent_for(self, seconds: float) -> None:

@@ -17,7 +17,7 @@ from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import Signal
 from jaild.supervisor.base.who import Who
-from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Root
+from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Kind, Root
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail
@@ -141,8 +141,8 @@ class Session:
             return True
         return False
 
-    async def build(self, role: Role, volume: Volume | None, language: Language | None = None) -> Jail:
-        """With no volume, a scratch jail. With a language, one that has its root, overlays and database."""
+    async def build(self, kind: Kind, volume: Volume | None, language: Language | None = None) -> Jail:
+        """A standby is for any code. With no volume, a scratch jail. A language adds its root and so on."""
         trees: tuple[HostTree, ...] = ()
         if volume:
             with step("workspace"):
@@ -151,18 +151,19 @@ class Session:
         blueprint = Blueprint(
             who=self.who,
             policy=self.policy,
-            role=role,
+            role=Role.WORKER if kind is Kind.WORKER else Role.INIT,
             uid=self.workspace.uid if volume else None,
             home=self.home if volume else SCRATCH,
             root=Root.under(self._settings, self.policy, language.root if language else ""),
             trees=trees,
             overlays=language.overlays if language else (),
+            linked=kind is Kind.STANDBY,
             database=bool(language and language.database),
         )
         return await self._jails.build(blueprint)
 
     async def _build_worker(self) -> Jail:
-        return await self.build(Role.WORKER, await self.mount())
+        return await self.build(Kind.WORKER, await self.mount())
 
     def begin_stopping(self) -> None:
         self.stopping = True

@@ -11,10 +11,10 @@ from jaild.protocol.operations import Run
 from jaild.protocol.orders import CODE_DIRECTORY, Prestart
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained
+from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import AFTER_THE_REPLY, Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail
-from jaild.supervisor.launcher.spec import Role
 from jaild.supervisor.sessions.admission import Admission
 from jaild.supervisor.sessions.session import Session
 
@@ -172,4 +172,4 @@ class Standbys:
 
 async def _build(session: Session, flavor: Flavor) -> Jail:
     volume = None if flavor.scratch else await session.mount()
-    return await session.build(Role.INIT, volume, flavor.language if flavor.made_for else None)
+    return await session.build(Kind.STANDBY, volume, flavor.language if flavor.made_for else None)

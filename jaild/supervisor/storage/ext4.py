@@ -9,9 +9,10 @@ from pathlib import Path
 
 from jaild.errors import JaildError
 from jaild.linux import loop
+from jaild.linux.files import sync_directory
 from jaild.policy.sizes import Size
 from jaild.supervisor.base.tasks import log
-from jaild.supervisor.storage.state import lock, sync_directory
+from jaild.supervisor.storage.state import lock
 
 SUSPECT = ".suspect"  # beside an image that must be checked before its next use
 

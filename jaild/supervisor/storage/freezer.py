@@ -14,6 +14,7 @@ import trio
 
 from jaild.linux import loop
 from jaild.linux import syscalls as linux
+from jaild.linux.files import directory
 from jaild.supervisor.base.helper import Helper
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import guard
@@ -29,7 +30,7 @@ async def frozen(volume: Volume) -> AsyncIterator[Callable[[], object]]:
         marker = Path(volume.image + MARKER)
         stack.callback(marker.unlink, missing_ok=True)
         await in_thread(marker.write_text, volume.device)
-        stack.callback(os.close, root := os.open(volume.mount_point, os.O_RDONLY | os.O_DIRECTORY))
+        root = stack.enter_context(directory(volume.mount_point))
         stack.push_async_callback(in_thread, linux.thaw, root)
         channel = await (await stack.enter_async_context(aclosing(Helper(guard.__name__)))).connect()
         try:
@@ -56,6 +57,5 @@ def thaw_abandoned(image: str, mount_point: str) -> None:
             stack.callback(os.rmdir, mount_point)
             linux.mount(device, mount_point, "ext4", linux.MS_NOSUID | linux.MS_NODEV)
             stack.callback(linux.umount2, mount_point, linux.MNT_DETACH)
-            stack.callback(os.close, root := os.open(mount_point, os.O_RDONLY | os.O_DIRECTORY))
-            linux.thaw(root)
+            linux.thaw(stack.enter_context(directory(mount_point)))
     os.unlink(image + MARKER)

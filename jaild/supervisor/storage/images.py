@@ -13,13 +13,14 @@ from pathlib import Path
 import trio
 
 from jaild.errors import JaildError
+from jaild.linux.files import sync_directory
 from jaild.policy.sizes import Size
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import ext4, freezer, sparse
 from jaild.supervisor.storage.disk import Disk
 from jaild.supervisor.storage.index import Workspace
-from jaild.supervisor.storage.state import State, sync_directory
+from jaild.supervisor.storage.state import State
 from jaild.supervisor.storage.volume import Volume
 
 _SLACK = 32 << 20  # what mounting or checking a copy may add to it: the journal, and bitmaps

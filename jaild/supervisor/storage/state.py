@@ -69,11 +69,3 @@ def lock(fd: int, patience: float) -> bool:
             time.sleep(0.005)
         else:
             return True
-
-
-def sync_directory(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

@@ -3,10 +3,10 @@
 import errno
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from jaild.linux import loop
 from jaild.linux import syscalls as linux
+from jaild.linux.files import directory, read
 from jaild.supervisor.base.tasks import log
 from jaild.supervisor.storage import ext4, sparse
 
@@ -28,8 +28,8 @@ class Volume:
             if os.lstat(self.home).st_uid != uid:
                 os.lchown(self.home, uid, uid)
             self.quota = os.stat(image).st_size
-            self._errors = Path("/sys/fs/ext4", os.path.basename(self.device), "errors_count")
-            self._errors_at_mount = self._errors.read_bytes()
+            self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
+            self._errors_at_mount = read(self._errors)
         except OSError:
             linux.umount2(mount_point, linux.MNT_DETACH)
             raise
@@ -75,15 +75,11 @@ class Volume:
 
     def aborted(self) -> bool:
         """After the host's disk fails a write, the mount still claims to be writable; only this count moves."""
-        with open(self._errors, "rb", buffering=0) as errors:
-            return errors.read(32) != self._errors_at_mount
+        return read(self._errors) != self._errors_at_mount
 
     def sync(self) -> None:
-        fd = os.open(self.mount_point, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with directory(self.mount_point) as fd:
             linux.syncfs(fd)
-        finally:
-            os.close(fd)
 
     def unmount(self) -> None:
         try:

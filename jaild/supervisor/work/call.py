@@ -2,8 +2,7 @@
 
 import time
 from contextlib import AsyncExitStack
-
-import trio
+from functools import partial
 
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
@@ -107,22 +106,11 @@ def _order(environment: Environment, call: Run, source: orders.Source, timeout: 
 
 
 async def _execute(jail: Jail, order: orders.Start, call: Run, client: Stream, sink: Sink, attempt: Attempt) -> Verdict:
-    report = None
-    with trio.move_on_after(attempt.timeout) as deadline:
-        await jail.tell(order)
-        if call.more_stdin or len(call.stdin) > _FITS_A_PIPE:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_feed, jail, call, client)
-                report = await jail.watch(sink)
-                nursery.cancel_scope.cancel()
-        else:
-            await _feed(jail, call, client)
-            report = await jail.watch(sink)
-    if deadline.cancelled_caught and report is None:
-        jail.end("timeout")
-    now = time.monotonic()
-    jail.drain(sink)
-    return await judge(jail, report, attempt, now)
+    at_once = not call.more_stdin and len(call.stdin) <= _FITS_A_PIPE  # which spares the call a task
+    if at_once:
+        await _feed(jail, call, client)
+    feed = None if at_once else partial(_feed, jail, call, client)
+    return await judge(jail, await jail.attend(sink, attempt.timeout, order, feed), attempt)
 
 
 async def _feed(jail: Jail, call: Run, client: Stream) -> None:

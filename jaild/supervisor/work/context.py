@@ -1,6 +1,5 @@
 """Live interpreters that keep their state between calls. Each is a job whose work arrives as cells."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -37,7 +36,7 @@ class Context(Job):
     async def live(self, leases: Leases, task_status: trio.TaskStatus[None]) -> None:
         async with self.equipped(leases, Kind.CONTEXT, self.language) as jail:
             environment = self.session.environment(self.language)
-            await jail.tell(orders.Interpret(environment.context, environment.variables))
+            await jail.tell(orders.Prestart(environment.context, environment.variables))
             self.ready = True
             task_status.started()
             await contained(self._until_it_dies)
@@ -61,13 +60,12 @@ class Context(Job):
         timed_out = deadline.cancelled_caught
         if timed_out:
             report = await self._interrupt(sink, "timeout")
-        now = time.monotonic()
         jail.drain(sink)
         if isinstance(report, Refusal):
             self.used = was_used
             if report.code == "sandbox_error":
                 jail.end("error")
-        verdict = await judge(jail, report, attempt, now)
+        verdict = await judge(jail, report, attempt)
         if timed_out and verdict.status != "timeout":
             verdict.status = "timeout"
             verdict.notes.append(timeout_note(jail, attempt))

@@ -199,7 +199,7 @@ class Jobs:
                     await jail.tell(order)
                     report = await jail.watch(job.log)
                 if not isinstance(report, orders.Ready):
-                    await judge(jail, report, attempt, time.monotonic())  # raises the reason, if there is one
+                    await judge(jail, report, attempt)  # raises the reason, if there is one
                     raise JaildError("conflict", "The job was stopped before it began. Start it again.")
             job.ready = True
             task_status.started()
@@ -208,15 +208,11 @@ class Jobs:
             trail.record("job_end", session.who, job=job.id, status=job.status, exit_code=job.exit_code)
 
     async def _follow(self, job: Job, log: JobLog, attempt: Attempt) -> None:
-        jail, report = job.jail, None
-        with trio.move_on_after(attempt.timeout) as deadline:
-            report = await jail.watch(log)
-        if deadline.cancelled_caught:
-            jail.end("timeout")
-        jail.drain(log)
+        jail = job.jail
+        report = await jail.attend(log, attempt.timeout)
         await log.flush()
         try:
-            verdict = await judge(jail, report, attempt, time.monotonic())
+            verdict = await judge(jail, report, attempt)
         except JaildError as error:
             job.notes.append(error.message)
             return

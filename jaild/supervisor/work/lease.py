@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.jail import Jail
-from jaild.supervisor.launcher.spec import Role
 from jaild.supervisor.sessions.admission import Admission, Queue
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Flavor, Standbys
@@ -45,7 +44,7 @@ class Leases:
                 if isinstance(wanted, Flavor):
                     jail = await self._for_code(stack, session, kind, wanted)
                 else:
-                    jail = await session.build(Role.TRANSFER, await stack.enter_async_context(wanted))
+                    jail = await session.build(kind, await stack.enter_async_context(wanted))
                 stack.callback(self._jails.discard, jail)
             if jail.link and isinstance(wanted, Flavor) and not wanted.scratch:
                 jail.link.start(session.workspace.id, ports)

@@ -3,8 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-
-import trio
+from functools import partial
 
 from jaild.errors import Code, JaildError, first_of, quote
 from jaild.policy.sizes import Size
@@ -24,6 +23,7 @@ from jaild.supervisor.work.lease import Leases
 
 _LOADER = "import sys; sys.path.append('/jaild'); from archive.main import main; main()"
 _PROGRAM = ("/usr/bin/python3", "-I", "-S", "-X", "utf8", "-c", _LOADER)
+_NO_SOURCE = orders.Source(b"", "unused", (), verbatim=True)
 _FAILURES: dict[int, Code] = {3: "invalid_argument", 4: "outside_workspace", 5: "workspace_full"}  # its exit codes
 _MAX_NOTES = 8192
 
@@ -117,19 +117,14 @@ class _Relay:
 
 
 async def _attend(jail: Jail, client: Stream, session: Session, root: bool, quota: int = 0) -> list[str]:
-    relay, report, direction = _Relay(client), None, jail.label
+    relay, direction = _Relay(client), jail.label
     limit = math.inf if root else session.policy.limits.job_timeout
-    await jail.tell(orders.Prestart((*_PROGRAM, direction), {}))
+    order = orders.Start(source=_NO_SOURCE, compile=(), run=(*_PROGRAM, direction), env={}, path_on_fd3=False)
+    feed = partial(_feed, client, jail) if direction == "import" else None
     try:
-        with trio.move_on_after(limit) as deadline:
-            async with trio.open_nursery() as nursery:
-                if direction == "import":
-                    nursery.start_soon(_feed, client, jail)
-                report = await jail.watch(relay)
-                nursery.cancel_scope.cancel()
+        report = await jail.attend(relay, limit, order, feed)
     except ExceptionGroup as group:
         raise first_of(group) from None
-    jail.drain(relay)
     if isinstance(report, orders.Finished) and not report.code:
         return relay.sentences()
     said = "".join(relay.sentences()[-1:])[:1000]
@@ -138,7 +133,7 @@ async def _attend(jail: Jail, client: Stream, session: Session, root: bool, quot
         if code == "workspace_full":
             said = f"The archive does not fit the quota of {Size(quota)}. Raise it with `jaild workspace resize`."
         raise JaildError(code, f"{said} {unchanged}")
-    if deadline.cancelled_caught:
+    if jail.ended_by == "timeout":
         message = f"The {direction} passed the {limit:g} s limit (job_timeout). {unchanged} Root has no such limit."
         raise JaildError("too_large", message)
     if jail.ended_by:

@@ -1,6 +1,7 @@
 """Says how a run ended and what to do about it, from the supervisor's clock and the cgroup before init's word."""
 
 import signal
+import time
 from dataclasses import dataclass
 
 from jaild.errors import JaildError
@@ -37,10 +38,10 @@ class Attempt:
     started: float
 
 
-async def judge(jail: Jail, report: Report | None, attempt: Attempt, now: float) -> Verdict:
+async def judge(jail: Jail, report: Report | None, attempt: Attempt) -> Verdict:
     if isinstance(report, Refusal):
         raise JaildError(report.code, report.message[:2000])
-    after, before = jail.counters(), attempt.before
+    now, after, before = time.monotonic(), jail.counters(), attempt.before
     out_of_memory = after.oom_kills > before.oom_kills
     if not isinstance(report, Finished):
         if not jail.ended_by:
