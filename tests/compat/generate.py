@@ -1,13 +1,14 @@
-"""Record this release's public names and state directory. Run it as root before a release, and commit the result:
+"""Record this release's public names and formats. Run it as root before a release, and commit the result:
 
     python -m tests.compat.generate
 
-It refuses to drop a recorded name, and replaces only the archive of this very version.
+It refuses to drop a recorded name, and never replaces an archive: each stands for a format as it was first released.
 """
 
 import sys
 
-from jaild import __version__
+from jaild.cli import _manifest
+from jaild.supervisor.storage import index
 from tests.compat import stored_state, surface
 
 
@@ -16,8 +17,14 @@ def main():
     if surface.SNAPSHOT.exists() and (lost := surface.recorded() - facts):
         sys.exit("\n".join([f"These are in {surface.SNAPSHOT}, but no longer true:", *sorted(lost)]))
     surface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
-    stored_state.store(archive := stored_state.FOLDER / f"{__version__}.tar.xz")
-    print(f"{len(facts)} facts in {surface.SNAPSHOT}; {archive.stat().st_size} bytes in {archive}")
+    print(f"{len(facts)} facts in {surface.SNAPSHOT}")
+    for part, archive in (
+        ("state", stored_state.STATES / f"format-{index.FORMAT}.tar.xz"),
+        ("backup", stored_state.BACKUPS / f"format-{_manifest.FORMAT}.tar.xz"),
+    ):
+        if not archive.exists():
+            stored_state.store(archive, part)
+            print(f"{archive.stat().st_size} bytes in {archive}")
 
 
 if __name__ == "__main__":

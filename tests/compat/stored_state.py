@@ -1,4 +1,4 @@
-"""A state directory as a release left it, in a sparse archive. Its tokens open nothing but this fixture."""
+"""A state directory or a backup as a release left it, in an archive. Its tokens open nothing but this fixture."""
 
 import json
 import subprocess
@@ -8,14 +8,15 @@ from pathlib import Path
 from tests.security.harness import Blocking
 from tests.support import Host
 
-FOLDER = Path(__file__).with_name("states")
+STATES, BACKUPS = Path(__file__).with_name("states"), Path(__file__).with_name("backups")
 # Every stored archive was made with these, so they may be added to but not changed.
 OWNERS = [("jaild-mcp", "default"), ("jaild-mcp", "auth0|Zoë"), ("another", "default")]
 BINARY = bytes(range(256)) * 20
 SCRIPT = "printf '#!/bin/sh\\necho ran\\n' > run.sh; chmod 750 run.sh; ln -s data/binary link; truncate -s 1G sparse"
 
 
-def store(archive):
+def store(archive, part):
+    """`part` is "state" or "backup"."""
     with Host('[limits]\nworkspace = "16MiB"\n') as host:
         for tenant, user in OWNERS:
             with Blocking(host, tenant=tenant) as client:
@@ -31,16 +32,17 @@ def store(archive):
             client.revoke_token(facts["revoked token"])
             client.write_file("file", "", user="disabled")
             client.disable_user("disabled")
+        assert host.cli("backup", host.dir / "backup").returncode == 0
         host.stop()
         (host.dir / "facts.json").write_text(json.dumps(facts | {"stored": time.time()}))
         for image in host.state.glob("workspaces/*.img"):
             subprocess.run(["fallocate", "--dig-holes", image], check=True)
         archive.parent.mkdir(exist_ok=True)
         packing = ["--create", "--xz", "--sparse", "--sort=name", "--numeric-owner"]
-        subprocess.run(["tar", *packing, "-f", archive, "-C", host.dir, "state", "facts.json"], check=True)
+        subprocess.run(["tar", *packing, "-f", archive, "-C", host.dir, part, "facts.json"], check=True)
 
 
 def unpack(archive, host):
-    """Make it the state of a host that has not started, dated now so that saved output has not expired."""
+    """Into the host's folder, before it starts if this is its state. Dated now, or saved output would expire."""
     subprocess.run(["tar", "--extract", "--touch", "-f", archive, "-C", host.dir], check=True)
     return json.loads((host.dir / "facts.json").read_text())

@@ -8,39 +8,59 @@ from contextlib import closing
 
 import pytest
 
+from jaild.cli import _manifest
 from jaild.supervisor.storage.index import FORMAT
 from tests.compat import stored_state, surface
 from tests.security.harness import Blocking, refusal
 from tests.support import Host
 
-ARCHIVES = sorted(stored_state.FOLDER.glob("*.tar.xz"))
+ARCHIVES = sorted(stored_state.STATES.glob("*.tar.xz"))
+BACKUPS = sorted(stored_state.BACKUPS.glob("*.tar.xz"))
 
 
 def test_tools_commands_keys_and_client_names_only_grow():
     assert sorted(surface.recorded() - surface.current()) == []
 
 
+def assert_whole(host, facts):
+    for tenant, user in stored_state.OWNERS:
+        with Blocking(host, tenant=tenant) as client:
+            assert client.read_file("owner", user=user).data.decode() == f"{tenant} {user}"
+            assert client.read_file("link", user=user).data == stored_state.BINARY
+            used = client.run("./run.sh && echo >> owner && stat -c '%a %s' run.sh sparse", user=user)
+            assert used.stdout.text == f"ran\n750 19\n644 {1 << 30}\n"
+            assert client.session(user=user).disk_quota == 16 << 20
+    with Blocking(host) as client:
+        assert refusal(client.read_file, "file", user="disabled") == "not_allowed"
+        assert client.list_files(user="newcomer").entries == []
+    with Blocking(host, token=facts["pinned token"]) as client:
+        assert client.identify().user == stored_state.OWNERS[1][1]
+    with Blocking(host, token=facts["revoked token"]) as client:
+        assert refusal(client.identify) == "unauthenticated"
+
+
+def test_every_format_so_far_has_its_fixture():
+    assert {path.name for path in ARCHIVES} == {f"format-{n + 1}.tar.xz" for n in range(FORMAT)}
+    assert {path.name for path in BACKUPS} == {f"format-{n + 1}.tar.xz" for n in range(_manifest.FORMAT)}
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_state_directory_of_an_earlier_release_opens_with_everything_in_it(archive):
     host = Host()
     facts = stored_state.unpack(archive, host)
-    with host:
-        for tenant, user in stored_state.OWNERS:
-            with Blocking(host, tenant=tenant) as client:
-                assert client.read_file("owner", user=user).data.decode() == f"{tenant} {user}"
-                assert client.read_file("link", user=user).data == stored_state.BINARY
-                used = client.run("./run.sh && echo >> owner && stat -c '%a %s' run.sh sparse", user=user)
-                assert used.stdout.text == f"ran\n750 19\n644 {1 << 30}\n"
-                assert client.session(user=user).disk_quota == 16 << 20
-        with Blocking(host) as client:
-            assert client.read_file(facts["saved output"]).data.endswith(b"\n10000\n")
-            assert refusal(client.read_file, "file", user="disabled") == "not_allowed"
-            assert any(entry["user"] == "disabled" for entry in client.audit(until=facts["stored"]))
-            assert client.list_files(user="newcomer").entries == []
-        with Blocking(host, token=facts["pinned token"]) as client:
-            assert client.identify().user == stored_state.OWNERS[1][1]
-        with Blocking(host, token=facts["revoked token"]) as client:
-            assert refusal(client.identify) == "unauthenticated"
+    with host, Blocking(host) as client:
+        assert_whole(host, facts)
+        assert client.read_file(facts["saved output"]).data.endswith(b"\n10000\n")
+        assert any(entry["user"] == "disabled" for entry in client.audit(until=facts["stored"]))
+
+
+@pytest.mark.parametrize("archive", BACKUPS, ids=lambda path: path.name)
+def test_a_backup_of_an_earlier_release_is_restored_with_everything_in_it(archive):
+    with Host() as host:
+        facts = stored_state.unpack(archive, host)
+        done = host.cli("restore", host.dir / "backup")
+        assert done.returncode == 0, done.stderr
+        assert_whole(host, facts)
 
 
 def fingerprint(folder):

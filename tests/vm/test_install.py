@@ -1,6 +1,8 @@
 import json
+import subprocess
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from tests.vm.machine import CHECKOUT, FrontEnd, Machine, printed, until
 pytestmark = pytest.mark.vm
 
 CLONE = "/srv/clone"
+FIRST_RELEASE = "2a9c3e1"
 STATE = "readlink /opt/jaild/current; ls /opt/jaild/releases; cat /etc/jaild/accounts /etc/systemd/system/jaild.*e"
 
 
@@ -37,6 +40,32 @@ def test_an_upgrade_keeps_files_access_and_front_ends_and_needs_no_checkout(
     finally:
         service(f"{CHECKOUT}/scripts/jaild install --revoke bob")
     assert "refusal" in bob.sh("true")
+
+
+def test_the_first_release_upgrades_with_its_files_tokens_access_and_front_ends(service: Machine, clone: str) -> None:
+    trees = "jaild policies systemd pyproject.toml"  # the scripts stay, and with them the Python environment
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *trees.split()], cwd=Path(__file__).parents[2])
+    subprocess.run(service.command(f"cd {clone}; rm -r {trees}; tar -x"), input=archive, check=True)
+    service("jaild uninstall; mv /var/lib/jaild /var/lib/jaild.aside")
+    try:
+        service(f"{clone}/scripts/jaild install --for alice")
+        assert service.succeeds("test -d /opt/jaild/current/lib/*/site-packages/jaild/jail")
+        old = FrontEnd(service.command("exec jaild mcp --allow-execution", "alice"))
+        try:
+            printed(old.sh("echo kept >note"))
+            token = service("jaild token create --user ada").split("_")[1]
+            service(f"{CHECKOUT}/scripts/jaild install")
+            assert service.succeeds("test -d /opt/jaild/current/lib/*/site-packages/jaild/supervisor/launcher")
+            assert printed(old.sh("cat note")) == "kept\n"
+        finally:
+            old.close()
+        assert token in service("jaild token list")
+        assert len(json.loads(service("jaild audit --event run --json", "alice"))) == 2
+        service("systemctl restart jaild.socket")  # it grants access anew, by the new release's code
+        assert service("jaild run -c 'cat note'", "alice") == "kept"
+    finally:
+        service("jaild uninstall; rm -r /var/lib/jaild; mv /var/lib/jaild.aside /var/lib/jaild")
+        service(f"{CHECKOUT}/scripts/jaild install --for alice")
 
 
 def test_a_failed_upgrade_leaves_the_previous_install_working(service: Machine, alice: FrontEnd, clone: str) -> None:
