@@ -14,7 +14,16 @@ from jaild.errors import JaildError
 from jaild.protocol import files
 from jaild.protocol import operations as op
 from jaild.protocol.files import FileData, Image, Listing, Written
-from jaild.protocol.results import Identity, JobInfo, JobPage, LanguageInfo, RunResult, SessionInfo, Stopped
+from jaild.protocol.results import (
+    Identity,
+    JobInfo,
+    JobPage,
+    LanguageInfo,
+    ListedLanguage,
+    RunResult,
+    SessionInfo,
+    Stopped,
+)
 
 T = TypeVar("T")
 
@@ -24,9 +33,8 @@ class UserMethods(Requester):
         return await self._request(op.Identify(), Identity)
 
     async def languages(self) -> list[LanguageInfo]:
-        languages = await self._request(op.ListLanguages(), list[LanguageInfo])
-        await trio.to_thread.run_sync(versions.fill_in, languages)
-        return languages
+        languages = await self._request(op.ListLanguages(), list[ListedLanguage])
+        return await trio.to_thread.run_sync(lambda: [versions.with_version(each) for each in languages])
 
     async def run(
         self,

@@ -7,7 +7,7 @@ import re
 import msgspec
 
 from jaild import locations
-from jaild.protocol.results import LanguageInfo
+from jaild.protocol.results import LanguageInfo, ListedLanguage
 
 RECEIPT = "receipt.json"
 
@@ -17,9 +17,9 @@ class Receipt(msgspec.Struct, frozen=True):
     packages: dict[str, str] = {}  # name: version
 
 
-def fill_in(languages: list[LanguageInfo]) -> None:
-    for language in languages:
-        language.version = version(language.name, language.version_of) if language.available else None
+def with_version(listed: ListedLanguage) -> LanguageInfo:
+    found = version(listed.name, listed.version_of) if listed.available else None
+    return LanguageInfo(listed.name, listed.aliases, listed.available, found, listed.packages, listed.note)
 
 
 def version(toolchain: str, wanted: str) -> str | None:

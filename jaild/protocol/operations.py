@@ -31,7 +31,7 @@ class Identify(Operation):
 
 
 class ListLanguages(Operation):
-    """-> list[LanguageInfo]"""
+    """-> list[ListedLanguage]"""
 
 
 class Run(UserOperation, kw_only=True):

@@ -26,6 +26,9 @@ class LanguageInfo(Struct):
     version: str | None
     packages: tuple[str, ...]
     note: str = ""
+
+
+class ListedLanguage(LanguageInfo):
     version_of: str = ""  # the package from which the client reads `version`
 
 

@@ -13,3 +13,4 @@ async def test_a_language_is_listed_with_the_version_that_runs(client, user):
     running = (await client.run("echo $BASH_VERSION", user=user)).stdout.text
     assert re.fullmatch(r"\d+(\.\d+)+", listed["bash"].version) and running.startswith(listed["bash"].version)
     assert all(language.version is None for language in listed.values() if not language.available)
+    assert not hasattr(listed["bash"], "version_of")  # the tool shows every field

@@ -6,8 +6,10 @@ the guard dies; and if both die at once, the next supervisor finds the marker an
 """
 
 import os
+import socket
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -15,7 +17,8 @@ import trio
 from jaild.linux import loop
 from jaild.linux import syscalls as linux
 from jaild.linux.files import directory
-from jaild.supervisor.base.helper import Helper
+from jaild.protocol.channel import Channel
+from jaild.supervisor.base.helper import LOST, Helper
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import guard
 from jaild.supervisor.storage.volume import Volume
@@ -33,14 +36,31 @@ async def frozen(volume: Volume) -> AsyncIterator[Callable[[], object]]:
         root = stack.enter_context(directory(volume.mount_point))
         stack.push_async_callback(in_thread, linux.thaw, root)
         channel = await (await stack.enter_async_context(aclosing(Helper(guard.__name__)))).connect()
+        stack.push_async_callback(_dismiss, channel)
+        beaten = time.monotonic()
+
+        def heartbeat() -> None:
+            nonlocal beaten
+            if time.monotonic() - beaten > 1:  # each takes a turn of the event loop, while the writers wait
+                trio.from_thread.run(channel.send, guard.Word.HOLD)
+                beaten = time.monotonic()
+
         try:
             await channel.send(guard.Word.FREEZE, [root])
             await channel.receive(guard.WORD)
-            yield lambda: trio.from_thread.run(channel.send, guard.Word.HOLD)
+            yield heartbeat
             await channel.send(guard.Word.THAW)
             await channel.receive(guard.WORD)
         except EOFError:
             raise OSError("the workspace did not stay frozen until the copy was whole") from None
+
+
+async def _dismiss(channel: Channel) -> None:
+    """Let the guard thaw and exit before it is killed, so that the supervisor is never the only one who could thaw."""
+    with trio.move_on_after(guard.SILENCE_SECONDS, shield=True), suppress(*LOST):
+        channel.socket.shutdown(socket.SHUT_WR)
+        while True:
+            await channel.receive(guard.WORD)
 
 
 def thaw_abandoned(image: str, mount_point: str) -> None:

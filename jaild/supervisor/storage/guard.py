@@ -13,7 +13,7 @@ import msgspec
 from jaild.linux import syscalls as linux
 from jaild.protocol.framing import BlockingChannel, inherited_socket
 
-_SILENCE_SECONDS = 20
+SILENCE_SECONDS = 20
 
 
 class Word(enum.Enum):
@@ -28,13 +28,13 @@ WORD = msgspec.msgpack.Decoder(Word)
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    supervisor = BlockingChannel(inherited_socket())
+    supervisor = BlockingChannel(inherited_socket())  # it closes only after the thaw
     with suppress(EOFError, ConnectionError):
         _, (root,) = supervisor.receive_with_fds(WORD)
         linux.freeze(root)
         try:
             supervisor.send(Word.FREEZE)
-            while select.select([supervisor.socket], [], [], _SILENCE_SECONDS)[0]:
+            while select.select([supervisor.socket], [], [], SILENCE_SECONDS)[0]:
                 if supervisor.receive(WORD) is Word.THAW:
                     supervisor.send(Word.THAW)
                     return

@@ -45,7 +45,7 @@ class Images:
     def __init__(self, state: State, disk: Disk) -> None:
         """Sweeps what a crash left."""
         self._state, self._disk = state, disk
-        self._copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
+        self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
         for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
             os.unlink(unfinished)
         for marker in state.find(f"*{freezer.MARKER}"):
@@ -111,14 +111,13 @@ class Images:
 
     @asynccontextmanager
     async def clone(self, source: Volume | Image) -> AsyncIterator[Image]:
-        """A draft that holds `source` as it is at one instant."""
+        """A draft that holds `source` as it is at one instant. Hold `copying` while entering this."""
         async with self.draft(_room_for_clone(source)) as draft:
-            async with self._copying:
-                if isinstance(source, Volume):
-                    async with freezer.frozen(source) as heartbeat:
-                        await in_thread(sparse.copy, source.image, draft.path, heartbeat)
-                else:
-                    await in_thread(sparse.copy, source.path, draft.path)
+            if isinstance(source, Volume):
+                async with freezer.frozen(source) as heartbeat:
+                    await in_thread(sparse.copy, source.image, draft.path, heartbeat)
+            else:
+                await in_thread(sparse.copy, source.path, draft.path)
             draft.suspect = source.aborted() if isinstance(source, Volume) else source.suspect
             yield draft
 
@@ -135,10 +134,11 @@ class Images:
             await in_thread(volume.unmount)
 
     async def replace(self, number: int, draft: Image) -> None:
-        """The workspace must not be mounted, if it has an image at all."""
+        """Waits until the old image, if there is one, is mounted nowhere."""
         await in_thread(_replace, self._state.image(number), draft)
 
     async def resize(self, number: int, size: int) -> None:
+        """The caller keeps the workspace from being mounted meanwhile."""
         path = self._state.image(number)
         if not self.stat(number):
             async with self.draft(_SLACK):

@@ -37,16 +37,18 @@ class Transfers:
     async def export(self, who: Who, client: Stream, root: bool) -> list[str]:
         """Reads a private copy, which no writer disturbs and in which the jail may open files of any mode."""
         self._index.require(who)
-        async with AsyncExitStack() as drafts, self._session(who, root) as session:
+        async with (
+            self._session(who, root) as session,
+            self._leases.lease(session, Kind.TRANSFER, "export", self._copy_of(session)) as jail,
+        ):
+            return await _attend(jail, client, session, root)
 
-            @asynccontextmanager
-            async def copy() -> AsyncIterator[Volume]:
-                draft = await drafts.enter_async_context(self._images.clone(await session.healthy_volume()))
-                async with self._images.mounted(draft, session.workspace.uid) as volume:
-                    yield volume
-
-            async with self._leases.lease(session, Kind.TRANSFER, "export", copy()) as jail:
-                return await _attend(jail, client, session, root)
+    @asynccontextmanager
+    async def _copy_of(self, session: Session) -> AsyncIterator[Volume]:
+        async with AsyncExitStack() as stack:
+            async with self._images.copying:
+                draft = await stack.enter_async_context(self._images.clone(await session.healthy_volume()))
+            yield await stack.enter_async_context(self._images.mounted(draft, session.workspace.uid))
 
     async def import_(self, who: Who, client: Stream, root: bool, replace: bool) -> list[str]:
         draft: Image

@@ -26,7 +26,8 @@ async def send_image(call: Call, operation: BackUpImage) -> PackedImage | None:
     who = call.caller.who(operation)
     with call.trail.audited("workspace_backup", who), explained("backup"):
         async with AsyncExitStack() as stack:
-            image = await _still_image(stack, call.service, who, operation.uid)
+            async with call.service.images.copying:
+                image = await _still_image(stack, call.service, who, operation.uid)
             return await pack(image, call.client.send) if image else None
 
 

@@ -44,7 +44,7 @@ async def take_readings(call: Call, operation: TakeReadings) -> list[Reading]:
     async with service.listing:
         counts = service.audit.tally | _load(service)
     readings = [Reading(key[0], key[1:], value) for key, value in counts.items() if caller.sees(Who(key[1], ""))]
-    return readings + [Reading(name, (), value) for name, value in _host(service).items() if caller.root]
+    return readings + ([Reading(name, (), value) for name, value in _host(service).items()] if caller.root else [])
 
 
 def _load(service: Service) -> Counter[tuple[str, ...]]:

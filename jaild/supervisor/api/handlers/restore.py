@@ -57,7 +57,9 @@ def _check(service: Service, catalog: Catalog) -> None:
 
 
 async def _require_vacancy(service: Service, operation: Restore) -> None:
-    workspaces = () if operation.replace else (await service.index.workspaces()).values()
+    if operation.replace:
+        return
+    workspaces = (await service.index.workspaces()).values()
     if held := await in_thread(lambda: sum(bool(service.images.stat(each.id)) for each in workspaces)):
         raise JaildError(
             "conflict",

@@ -2,7 +2,7 @@
 
 from jaild import __version__
 from jaild.protocol.operations import Identify, ListLanguages, Reload
-from jaild.protocol.results import Identity, LanguageInfo
+from jaild.protocol.results import Identity, ListedLanguage
 from jaild.supervisor.api.call import Call
 
 
@@ -10,11 +10,11 @@ async def identify(call: Call, operation: Identify) -> Identity:
     return Identity(call.caller.tenant, call.caller.pinned, __version__)
 
 
-async def list_languages(call: Call, operation: ListLanguages) -> list[LanguageInfo]:
+async def list_languages(call: Call, operation: ListLanguages) -> list[ListedLanguage]:
     await call.service.settings.notice_new_toolchains()
     languages = call.service.settings.languages
     return [
-        LanguageInfo(name, each.aliases, name in languages.installed, None, each.packages, each.note, each.version_of)
+        ListedLanguage(name, each.aliases, name in languages.installed, None, each.packages, each.note, each.version_of)
         for name, each in languages.all.items()
     ]
 

@@ -1,0 +1,52 @@
+"""The freeze itself, in a process with a mount namespace of its own."""
+
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+PROGRAM = """
+import sys, trio
+from jaild.linux import syscalls as linux
+from jaild.protocol.channel import Channel
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage import ext4, freezer, guard
+from jaild.supervisor.storage.volume import Volume
+
+real_thaw, real_send, left_frozen, words = linux.thaw, Channel.send, [], []
+
+def thaw(root):
+    try:
+        linux.freeze(root)
+    except OSError:
+        left_frozen.append(root)
+    real_thaw(root)
+
+def send(channel, word, *rest):
+    words.append(word)
+    return real_send(channel, word, *rest)
+
+async def main():
+    for cancel in (False, True) * 4:
+        with trio.CancelScope() as scope:
+            async with freezer.frozen(volume) as heartbeat:
+                await in_thread(lambda: [heartbeat() for _ in range(1000)])
+                if cancel:
+                    scope.cancel()
+                    await trio.lowlevel.checkpoint()
+
+linux.thaw, Channel.send = thaw, send
+ext4.create(f"{sys.argv[1]}/image", 16 << 20)
+volume = Volume(f"{sys.argv[1]}/image", f"{sys.argv[1]}/mount", 65534)
+try:
+    trio.run(main)
+finally:
+    volume.unmount()
+print(len(left_frozen), words.count(guard.Word.FREEZE), words.count(guard.Word.HOLD) < 100)
+"""
+
+
+def test_the_guard_thaws_before_it_is_killed_and_a_copys_steps_seldom_reach_the_event_loop(tmp_path):
+    command = ["unshare", "--mount", "--propagation", "private", sys.executable, "-c", PROGRAM, tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("0 8 True\n", "")
