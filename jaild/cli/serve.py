@@ -28,5 +28,6 @@ def command(embedded: bool, **values: str | None) -> None:
         ensure_accounts()
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
     # A fresh interpreter takes this one's place, so that the daemon holds none of the command line's code.
-    argv = locations.python_command("jaild.supervisor.main", "serve", *["--embedded"] * embedded, *flags)
+    # The first two words are for `ps` and `pgrep`.
+    argv = locations.python_command("jaild.supervisor.main", "jaild", "serve", *["--embedded"] * embedded, *flags)
     os.execv(argv[0], argv)

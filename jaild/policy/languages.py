@@ -97,6 +97,7 @@ class Languages:
                 if (other := self._names.setdefault(alias, language)) is not language:
                     raise tomlfile.invalid(self.files[name], f"aliases: {alias} is taken by {self.files[other.name]}")
         self.installed = {name: language for name, language in self.all.items() if language.available()}
+        self.shipped = {name for name, path in self.files.items() if path.startswith(f"{locations.POLICIES}/")}
         self.paths = frozenset(path for language in self.installed.values() for path in language.paths)
         shells = [language for language in self.all.values() if language.shell]
         if not shells:

@@ -1,5 +1,6 @@
 """Frames over a socket, on trio."""
 
+import os
 import select
 import socket
 from collections.abc import Sequence
@@ -75,6 +76,8 @@ class Channel:
         self._incoming += data
         if fds is not None:
             fds += received
+        for fd in received:
+            os.set_inheritable(fd, False)
         return True
 
     def take(self) -> bytearray | None:

@@ -50,8 +50,9 @@ def take(buffer: bytearray, limit: int) -> bytearray | None:
 
 
 def inherited_socket() -> socket.socket:
-    """In a helper process: its end of the socket to the supervisor."""
-    return socket.socket(fileno=int(sys.argv[-1]))
+    """In a helper process: its end of the socket to the supervisor, under a number low enough for `select`."""
+    with socket.socket(fileno=int(sys.argv[-1])) as inherited:
+        return inherited.dup()
 
 
 class BlockingChannel:

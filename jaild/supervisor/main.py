@@ -15,6 +15,7 @@ import trio
 
 from jaild import __version__
 from jaild.errors import JaildError, first_of
+from jaild.linux import files
 from jaild.linux import syscalls as linux
 from jaild.policy.config import Host, load_config
 from jaild.supervisor.api.call import Service
@@ -55,14 +56,16 @@ def main() -> None:
     """`jaild serve` checks the flags and makes the accounts, and then executes this in its place."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--embedded", action="store_true")
-    for name in ("command", "--config", "--socket", "--state-dir", "--policy", "--cgroups"):
+    for name in ("program", "command", "--config", "--socket", "--state-dir", "--policy", "--cgroups"):
         parser.add_argument(name)
     flags, stamp = parser.parse_args(), "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    refusal = None
     try:
         _start(flags)
     except* JaildError as errors:
-        sys.exit(f"jaild: {first_of(errors)}")
+        refusal = f"jaild: {first_of(errors)}"  # an exit from this block would be wrapped in a group
+    sys.exit(refusal)
 
 
 def _start(flags: argparse.Namespace) -> None:
@@ -71,6 +74,7 @@ def _start(flags: argparse.Namespace) -> None:
     )
     if os.geteuid() != 0:
         raise JaildError("not_allowed", "The supervisor builds jails, which needs root. Run it with sudo.")
+    files.write("/proc/self/comm", "jaild")
     os.umask(0o022)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

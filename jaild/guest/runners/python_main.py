@@ -49,11 +49,13 @@ class Recorder:
 def preload(libraries: list[str]) -> set[str]:
     recorder = Recorder()
     sys.meta_path.insert(0, recorder)
+    path, os.environ["PATH"] = os.environ["PATH"], "/usr/bin:/bin"  # pandas runs `uname`, and PATH has the workspace
     try:
         for library in libraries:
             __import__(library)
     except Exception:
         recorder.names.add("")  # start again, and let the program meet the error itself
+    os.environ["PATH"] = path
     sys.meta_path.remove(recorder)
     return recorder.names
 

@@ -53,8 +53,9 @@ class Helper:
 
     async def _start(self) -> Channel:
         if self._running:
-            log.warning("%s has ended; starting it again", self._module)
+            process = self._running[0]
             await self.aclose()
+            log.warning("%s ended with status %s; starting it again", self._module, process.returncode)
         await trio.sleep_until(self._next_start)
         self._next_start = trio.current_time() + self._least_life
         ours, theirs = socket.socketpair()

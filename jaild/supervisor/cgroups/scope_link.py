@@ -23,7 +23,7 @@ class ScopeAgent(Helper):
     def __init__(self) -> None:
         env = {name: value for name, value in os.environ.items() if name == "DBUS_SYSTEM_BUS_ADDRESS"}
         super().__init__("jaild.supervisor.cgroups.scope_agent", env)
-        self._sending = trio.Lock()
+        self._sending = trio.Lock()  # only one task may wait for a full socket
 
     async def ask(self, order: Order, *pidfds: int) -> None:
         reason: str | None = f"it did not answer within {PATIENCE} seconds"

@@ -22,14 +22,14 @@ _QUICK_RETRIES = {
     "npm_config_fetch_retry_mintimeout": "100",
     "npm_config_fetch_retry_maxtimeout": "500",
 }
-_STEER_ANY_START = ("LD_*", "PATH", "HOME", "OPENSSL_*", "GCONV_PATH")  # each can name code for a program to load
+_STEER_ANY_START = ("LD_*", "PATH", "HOME", "OPENSSL_*", "GCONV_PATH", "LOCPATH")  # the loader's and libc's
 
 
 class Environment:
     """Everything is filled in but {source}, which init knows."""
 
     def __init__(self, language: Language, languages: Languages, policy: Policy, home: str) -> None:
-        self.language, limits = language, policy.limits
+        self.language, self.policy, limits = language, policy, policy.limits
         self._values = {
             "{build}": CODE_DIRECTORY,
             "{cpus}": str(max(1, min(math.ceil(limits.cpus), os.cpu_count() or 1))),
@@ -60,10 +60,12 @@ class Environment:
         self.context = tuple(map(self._fill, language.context))
         # An interpreter that starts before its call must load nothing from the workspace, and cannot know {source}.
         steering = (*_STEER_ANY_START, *language.startup_env, *language.env)
+        added = [each for each in installed if each.name != language.name and each.name not in languages.shipped]
+        operators = [*policy.env, *(name for each in added for name in each.shared_env)]
         self.starts_ahead = (
             language.standby
             and not (language.compile or language.database)
-            and not any(fnmatchcase(name, pattern) for name in policy.env for pattern in steering)
+            and not any(fnmatchcase(name, pattern) for name in operators for pattern in steering)
             and not any("{source}" in value for value in self.variables.values())
         )
 

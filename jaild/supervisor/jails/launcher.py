@@ -31,7 +31,6 @@ class Launcher(Helper):
                 try:
                     channel = await self.connect()
                     await channel.send(request, fds)
-                    await trio.lowlevel.wait_readable(channel.socket)
                     answer, received = await channel.receive_with_fds(_ANSWER)
                 except LOST as error:
                     log.error("lost the launcher: %r", error)

@@ -58,8 +58,10 @@ class Relay(Helper):
                     await trio.sleep(0.05)
                     break
             if relay := self.channel():
-                with suppress(*LOST):
+                with trio.move_on_after(5) as stuck, suppress(*LOST):
                     await relay.flush()  # the rest of a long list of rules
+                if stuck.cancelled_caught:
+                    self.kill(relay)
 
     async def _ready(self) -> None:
         try:

@@ -108,9 +108,9 @@ class Session:
             raise SessionStopped
 
     def environment(self, language: Language, scratch: bool = False) -> Environment:
-        known = self._environments.get((language.name, scratch))
-        if known is None or known.language is not language:  # new settings come with new languages
-            known = Environment(language, self._settings.languages, self.policy, SCRATCH if scratch else self.home)
+        known, policy = self._environments.get((language.name, scratch)), self.policy
+        if known is None or known.language is not language or known.policy is not policy:
+            known = Environment(language, self._settings.languages, policy, SCRATCH if scratch else self.home)
             self._environments[language.name, scratch] = known
         return known
 

@@ -34,7 +34,7 @@ class Calls:
         self._leases, self._contexts, self._outputs = leases, contexts, outputs
 
     async def run(self, session: Session, language: Language, call: Run, client: Stream) -> RunResult:
-        limits, environment = session.policy.limits, session.environment(language, call.scratch)
+        limits = session.policy.limits
         maximum = min(limits.job_timeout if call.terminal else limits.max_timeout, call.max_timeout or 1e18)
         timeout, notes = clamp(call.timeout, maximum if call.terminal else limits.timeout, maximum)
         source = orders.Source(call.code, language.source, language.extensions, language.verbatim, call.filename)
@@ -47,7 +47,7 @@ class Calls:
                 context = await stack.enter_async_context(self._contexts.turn(session, language, call.context))
                 jail, fresh = context.jail, not context.used
             else:
-                flavor = Flavor.warmest(environment, call)
+                flavor = Flavor.warmest(session.environment(language, call.scratch), call)
                 lease = self._leases.lease(session, Kind.CALL, language.name, flavor, lasting=bool(call.terminal))
                 jail = await stack.enter_async_context(lease)
             attempt = Attempt(language.name, limits, timeout, maximum, jail.counters(), time.monotonic())
@@ -55,7 +55,8 @@ class Calls:
             if call.context:
                 verdict = await context.run(orders.Cell(source, call.stdin), sink, attempt)
             else:
-                verdict = await _execute(jail, _order(environment, call, source, timeout), call, client, sink, attempt)
+                order = _order(session.environment(language, call.scratch), call, source, timeout)  # as it is by now
+                verdict = await _execute(jail, order, call, client, sink, attempt)
             stdout, stderr = await sink.finish()
             notes += verdict.notes + _output_notes(stdout, stderr)
             if session.volume and not call.scratch:

@@ -18,6 +18,7 @@ from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.tasks import Signal, contained
 from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import Jails
+from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail
 from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.standbys import Flavor
@@ -173,19 +174,8 @@ class Jobs:
     async def _live(
         self, job: Job, shell: Language, request: StartJob, trail: Trail, task_status: trio.TaskStatus[None]
     ) -> None:
-        session, limits, environment = job.session, job.session.policy.limits, job.session.environment(shell)
+        session, limits = job.session, job.session.policy.limits
         timeout, job.notes = clamp(request.timeout, limits.job_timeout, limits.job_timeout)
-        order = orders.Start(
-            source=orders.Source(request.command, shell.source, (), shell.verbatim),
-            compile=(),
-            run=environment.run,
-            env=environment.variables | ({"TERM": "xterm-256color"} if job.terminal else {}),
-            path_on_fd3=False,
-            working_directory=request.working_directory,
-            terminal=job.terminal,
-            merge_output=True,
-            acknowledge=True,
-        )
         async with AsyncExitStack() as stack:
             with trail.audited(
                 "job_start", session.who, job=job.id, sha256=hashlib.sha256(request.command).hexdigest()
@@ -196,7 +186,7 @@ class Jobs:
                 attempt = Attempt("The job", limits, timeout, limits.job_timeout, jail.counters(), time.monotonic())
                 report = None
                 with trio.move_on_after(_START_SECONDS):
-                    await jail.tell(order)
+                    await jail.tell(_order(session.environment(shell), request))
                     report = await jail.watch(job.log)
                 if not isinstance(report, orders.Ready):
                     await judge(jail, report, attempt)  # raises the reason, if there is one
@@ -222,3 +212,17 @@ class Jobs:
             self._jails.discard(jail)
             await jail.gone.wait()
         job.finish(verdict.status, verdict.exit_code)
+
+
+def _order(shell: Environment, request: StartJob) -> orders.Start:
+    return orders.Start(
+        source=orders.Source(request.command, shell.language.source, (), shell.language.verbatim),
+        compile=(),
+        run=shell.run,
+        env=shell.variables | ({"TERM": "xterm-256color"} if request.terminal else {}),
+        path_on_fd3=False,
+        working_directory=request.working_directory,
+        terminal=request.terminal,
+        merge_output=True,
+        acknowledge=True,
+    )

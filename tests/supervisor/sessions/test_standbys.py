@@ -26,6 +26,7 @@ def warm(host, mcp, client):
         assert ready[0] not in standbys()
         return result
 
+    run.standbys = standbys
     return run
 
 
@@ -110,6 +111,17 @@ def test_a_standby_runs_nothing_from_the_workspace(mcp, warm):
     warm("python", "print(open('runs').read())").prints("xx\n")  # once for the fixture's own call, once for this
 
 
+def test_a_preload_runs_no_program_from_the_workspace(mcp, warm):
+    mcp.sh("mkdir -p .local/bin; printf '#!/bin/sh\\ntouch ~/ran' >.local/bin/uname; chmod +x .local/bin/uname").prints(
+        ""
+    )
+    mcp.python("if False: import pandas")
+    until(lambda: "python pandas" in str(warm.standbys()), "a standby")
+    mcp.python(
+        "if False: import pandas\nimport os, shutil; print(os.path.exists('ran'), shutil.which('uname'))"
+    ).prints(f"False /workspaces/{mcp.user}/.local/bin/uname\n")
+
+
 def test_code_that_names_no_library_gets_none(mcp):
     mcp.python("import numpy")
     mcp.python("import sys; print('num' 'py' in sys.modules)").prints("False\n")
@@ -176,9 +188,13 @@ def test_a_policys_variables_never_make_a_standby_run_workspace_code(with_env, l
         mcp.read("runs").has(content=runs)
 
 
-def test_the_loaders_variables_keep_an_interpreter_from_starting_ahead(with_env):
-    mcp, standbys = with_env('LD_LIBRARY_PATH = "lib"')
-    mcp.python("pass").prints("")
+@pytest.mark.parametrize(
+    ("language", "name"),
+    [("python", "LD_LIBRARY_PATH"), ("python", "__PYVENV_LAUNCHER__"), ("bash", "POSIXLY_CORRECT")],
+)
+def test_a_variable_that_steers_an_interpreters_start_keeps_it_from_starting_ahead(with_env, language, name):
+    mcp, standbys = with_env(f'{name} = "lib"')
+    mcp.code(language, "\n").prints("")
     assert standbys() == [""]
 
 
@@ -198,3 +214,15 @@ def test_source_in_a_variable_is_filled_in_on_every_call(with_env, language, cod
     first = mcp.code(language, code)["stdout"]
     standbys()
     assert first.startswith("/code/main.") and mcp.code(language, code)["stdout"] == first
+
+
+def test_an_added_languages_shared_variables_never_make_a_standby_run_workspace_code(tmp_path):
+    shared = '[shared_env]\nPYTHONPATH = "{home}/lib"'
+    (tmp_path / "added.toml").write_text(f'name = "added"\nsource = "a"\nrequires = ["/bin/sh"]\nrun = ["a"]\n{shared}')
+    with Host(config=f'languages = "{tmp_path}"') as host:
+        mcp = host.mcp()
+        mcp.write(*PYTHON_HOOK)
+        mcp.python("pass").prints("")
+        jails = json.loads(host.cli("ps", "--all", "--json").stdout)
+        assert [jail["label"] for jail in jails if jail["kind"] == "standby"] in ([], [""])
+        mcp.read("runs").has(content="x")

@@ -1,4 +1,4 @@
-"""What a result says of the file that `filename` saved."""
+"""What a call is given, and what its result says, when something comes between."""
 
 import pytest
 import trio
@@ -55,3 +55,28 @@ async def test_a_cancelled_cell_that_ignores_the_interrupt_is_listed_as_cancelle
         while (context := (await root.session(user=name)).jobs[0]).status == "running":
             await trio.sleep(0.05)
     assert context.status == "cancelled"
+
+
+async def test_a_call_that_waits_through_a_reload_gets_the_new_variables():
+    policy = '[limits]\ncalls = 1\n[env]\nWORD = "%s"\n'
+
+    async def second():
+        printed.append((await client.run("echo $WORD")).stdout.text)
+
+    async def reload_while_another_waits():
+        await begun.wait()
+        nursery.start_soon(second)
+        while 'jaild_queued{tenant="jaild-mcp"} 1' not in await client.metrics():
+            await trio.sleep(0.01)
+        host.policy.write_text(policy % "new")
+        await client.reload()
+        yield b"\n"
+
+    async def note(*_):
+        begun.set()
+
+    printed, begun = [], trio.Event()
+    with Host(policy % "old") as host:
+        async with host.client() as client, trio.open_nursery() as nursery:
+            await client.run("echo begun; read -t 30", stdin=reload_while_another_waits(), on_output=note)
+    assert printed == ["new\n"]
