@@ -11,7 +11,7 @@ from jaild.cli._common import harmless, json_option, print_json, user_option, wi
 from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.frontend.mcp.results import workspace_run_result
-from jaild.policy.languages import Languages
+from jaild.policy.languages import Language, Languages
 from jaild.protocol.operations import MAX_CODE
 
 
@@ -44,7 +44,7 @@ async def command(
     if (code is None) == (file is None):
         raise JaildError("invalid_argument", "Give one program: a FILE, -c CODE, or - to read it from stdin.")
     if file is not None and file != "-" and language is None:
-        found = Languages(locations.OPERATOR_LANGUAGES).for_file(file)
+        found = language_of(file, Languages(locations.OPERATOR_LANGUAGES))
         if found is None:
             raise JaildError("invalid_argument", f"The name {harmless(file)} shows no language. Name one with -l.")
         language = found.name
@@ -65,6 +65,12 @@ async def command(
         for note in result.notes:
             click.echo(f"jaild: {harmless(note)}", err=True)
     return 124 if result.status == "timeout" else result.exit_code or int(result.status != "ok")
+
+
+def language_of(path: str, known: Languages) -> Language | None:
+    extension = os.path.splitext(path)[1].lower()
+    candidates = [language for language in known.all.values() if extension in language.extensions]
+    return min(candidates, key=lambda language: language.secondary, default=None)
 
 
 def _read(file: str) -> bytes:

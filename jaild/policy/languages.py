@@ -120,11 +120,6 @@ class Languages:
             )
         return language
 
-    def for_file(self, path: str) -> Language | None:
-        extension = os.path.splitext(path)[1].lower()
-        candidates = [language for language in self.all.values() if extension in language.extensions]
-        return min(candidates, key=lambda language: language.secondary, default=None)
-
 
 def stamp() -> tuple[int, ...]:
     """A value that changes when a toolchain is installed or upgraded. Cheap enough to take on every call."""

@@ -1,11 +1,20 @@
-"""What makes a `user_id`, and where its workspace appears."""
+"""Who a user is, what makes a `user_id`, and where its workspace appears."""
 
 import re
+from typing import NamedTuple
 
 from jaild.errors import JaildError, quote
 
 DEFAULT_USER = "default"
 SCRATCH = "/tmp/scratch"
+
+
+class Who(NamedTuple):
+    tenant: str
+    user: str
+
+
+NOBODY = Who("", "")  # the service as a whole, or a caller who proved no identity
 
 
 def check_name(name: str, what: str = "user_id") -> str:

@@ -97,11 +97,11 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State, di
         index = stack.enter_context(closing(Index(state.index, workspace_uids)))
         audit = await stack.enter_async_context(aclosing(Audit(state.audit, host.audit_log)))
         backend = await stack.enter_async_context(_cgroups(flags.cgroups, state.instance, host))
-        network = await stack.enter_async_context(open_network())
+        attach = await stack.enter_async_context(open_network())
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
         outputs = OutputStore(state, disk, host.output_store)
-        jails = Jails(launcher, backend, network, uids.ScratchUids(scratch_uids, index.has_used), nursery)
+        jails = Jails(launcher, backend, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
         admission = Admission(host, Pacing(jails.cpu_of_calls))
         standbys = Standbys(settings, admission, jails, nursery)
         sessions = Sessions(host, index, standbys, partial(Session, settings, images, outputs, jails), nursery)

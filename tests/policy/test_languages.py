@@ -6,6 +6,7 @@ import pytest
 
 from jaild import locations
 from jaild.admin.toolchains.recipe import Toolchains, installed_version
+from jaild.cli.run import language_of
 from jaild.errors import JaildError
 from jaild.policy.languages import Languages, stamp
 
@@ -51,7 +52,7 @@ def test_a_missing_language_is_refused_with_the_command_that_installs_it(tmp_pat
     [("a.js", "node"), ("a.mjs", "node"), ("a.ts", "typescript"), ("a.sh", "bash"), ("d.e/a.R", "r"), ("a.rs", "rust")],
 )
 def test_a_shared_extension_means_its_commonest_language(path, name):
-    assert Languages().for_file(path).name == name
+    assert language_of(path, Languages()).name == name
 
 
 def test_an_operators_file_replaces_the_shipped_one(tmp_path):

@@ -7,7 +7,7 @@ from jaild.errors import JaildError
 from jaild.policy.config import load_config
 from jaild.policy.load import load_policy
 from jaild.policy.sizes import Size
-from jaild.policy.syscalls import allowed_syscalls
+from jaild.policy.syscalls import allow_list
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_mistake_is_refused_with_the_file_and_the_key(load, tmp_path, text, wo
 def test_strict_is_nowhere_looser_than_default():
     default, strict = load_policy("default").limits, load_policy("strict").limits
     assert all(getattr(strict, key) <= getattr(default, key) for key in default.__struct_fields__)
-    assert allowed_syscalls("strict") < allowed_syscalls("default")
+    assert allow_list("strict").allow < allow_list("default").allow
 
 
 def test_a_user_entry_beats_its_tenant_which_beats_the_default(tmp_path):

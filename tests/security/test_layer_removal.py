@@ -52,7 +52,7 @@ LAYERS = {
         [isolation.test_no_process_in_a_jail_has_or_can_gain_a_capability],
     ),
     "seccomp filter": (
-        [without("install_filter(spec.filter)")],
+        [without("linux.seccomp_set_filter(spec.filter)")],
         [
             isolation.test_system_calls_outside_the_allow_list_never_reach_the_kernel,
             isolation.test_init_and_the_file_worker_are_filtered_too,

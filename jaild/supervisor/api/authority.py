@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from jaild import accounts
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Request
-from jaild.protocol.identity import DEFAULT_USER, check_name
+from jaild.protocol.identity import DEFAULT_USER, Who, check_name
 from jaild.protocol.operations import UserOperation
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.storage.index import Index
 
 

@@ -9,13 +9,13 @@ from jaild.errors import JaildError, quote
 from jaild.protocol import framing
 from jaild.protocol import operations as op
 from jaild.protocol.envelope import Request
+from jaild.protocol.identity import NOBODY, Who
 from jaild.supervisor.api.authority import Authority, Caller, Peer, identify
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import backups, files, reports, restore, runs, sessions, tokens, users, workspaces
 from jaild.supervisor.api.handlers import service as itself
 from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.streams import Stream
-from jaild.supervisor.base.who import NOBODY, Who
 from jaild.supervisor.storage.index import Index
 
 T = TypeVar("T")

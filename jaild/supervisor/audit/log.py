@@ -1,17 +1,18 @@
 """Who ran what, when, and how it ended: JSON lines, with no code, file contents or secrets."""
 
+import bisect
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, suppress
 
 import msgspec
 import trio
 
-from jaild.supervisor.audit.tally import Tally, count
+from jaild.protocol.identity import Who
+from jaild.protocol.results import RUN_SECONDS_BUCKETS, Usage
 from jaild.supervisor.base.tasks import in_thread, log
-from jaild.supervisor.base.who import Who
 
 REFUSALS_PER_MINUTE = 100  # a refusal costs its caller nothing, so a flood of them must not push the rest out
 # The same goes for file writes and for work that was refused. Runs, jobs and root's actions are always recorded.
@@ -26,7 +27,8 @@ class Audit:
     """Two files of half the capacity each: the one being written, and the one before it."""
 
     def __init__(self, directory: str, capacity: int) -> None:
-        self.tally = Tally(float)
+        # Since the start, by name, tenant and further labels; never by user_id, which callers choose freely.
+        self.tally: defaultdict[tuple[str, ...], float] = defaultdict(float)
         self._path, self._capacity = f"{directory}/audit.jsonl", capacity
         self._lines: list[bytes] = []
         self._writing = trio.Lock()
@@ -39,7 +41,7 @@ class Audit:
     def record(self, event: str, who: Who, **details: object) -> None:
         entry = {"time": time.time(), "event": event, "tenant": who.tenant, "user": who.user, **details}
         line = msgspec.json.encode(entry) + b"\n"
-        count(self.tally, event, who.tenant, details)
+        self._count(event, who.tenant, details)
         if event in _CHEAP_EVENTS or details.get("status") == "refused":
             if self._cheap_bytes[who.tenant] > CHEAP_BYTES_PER_MINUTE["tenant"]:
                 self._omitted[Who(who.tenant, "")] += 1
@@ -94,6 +96,17 @@ class Audit:
         for counter in (self._refusals, self._cheap_bytes, self._omitted):
             counter.clear()
         self._minute_began = time.monotonic()
+
+    def _count(self, event: str, tenant: str, details: dict[str, object]) -> None:
+        if event == "job_end":
+            self.tally["jobs", tenant, str(details["status"])] += 1
+        elif event in ("run", "eval"):
+            self.tally["runs", tenant, str(details["language"] or ""), str(details["status"])] += 1
+        if isinstance(usage := details.get("usage"), Usage):
+            bucket = bisect.bisect_left(RUN_SECONDS_BUCKETS, usage.wall_ms / 1000)
+            self.tally["runs_in_bucket", tenant, str(bucket)] += 1
+            self.tally["run_seconds", tenant] += usage.wall_ms / 1000
+            self.tally["run_cpu_seconds", tenant] += usage.cpu_ms / 1000
 
     async def _write(self) -> None:
         lines, self._lines = self._lines, []

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jaild.errors import JaildError
+from jaild.protocol.identity import NOBODY, Who
 from jaild.supervisor.audit.log import Audit
-from jaild.supervisor.base.who import NOBODY, Who
 
 
 class Trail:

@@ -1,27 +1,11 @@
 """A jail, described by values."""
 
-import enum
 from dataclasses import dataclass
 
 from jaild.policy.model import Policy
+from jaild.protocol.identity import Who
 from jaild.supervisor.base.settings import Settings
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.launcher.spec import Role
-
-
-class Kind(enum.StrEnum):
-    """What a jail is being used for. Every jail begins as a standby."""
-
-    STANDBY = "standby"
-    WORKER = "worker"
-    CALL = "call"
-    JOB = "job"
-    CONTEXT = "context"
-    TRANSFER = "transfer"
-
-    @property
-    def at_work(self) -> bool:
-        return self not in (Kind.STANDBY, Kind.WORKER)
 
 
 @dataclass(frozen=True)

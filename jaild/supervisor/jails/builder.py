@@ -9,22 +9,21 @@ import trio
 from jaild.errors import JaildError
 from jaild.linux import syscalls as linux
 from jaild.policy.load import BUILT_IN
-from jaild.policy.syscalls import allowed_ioctls, allowed_syscalls
 from jaild.protocol import framing, orders
 from jaild.protocol.envelope import Refusal
+from jaild.protocol.identity import Who
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.base.uids import ScratchUids
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.cgroups.interface import Backend, Resources
 from jaild.supervisor.jails import rootfs
-from jaild.supervisor.jails.blueprint import Blueprint, Kind, Root
-from jaild.supervisor.jails.jail import REPORT, Jail
+from jaild.supervisor.jails.blueprint import Blueprint, Root
+from jaild.supervisor.jails.jail import REPORT, Jail, Kind
 from jaild.supervisor.jails.launcher import Launcher
 from jaild.supervisor.jails.pipes import Pipes
 from jaild.supervisor.jails.seccomp import compile_filter
 from jaild.supervisor.launcher.spec import AssembleRoot, Role, Spawn
-from jaild.supervisor.network.network import Network
+from jaild.supervisor.network.network import Attach
 
 _BUILD_SECONDS = 90
 # Tearing down and building take CPU from the reply that is on its way to the caller, so they wait a moment.
@@ -33,12 +32,12 @@ AFTER_THE_REPLY = 0.003
 
 class Jails:
     def __init__(
-        self, launcher: Launcher, backend: Backend, network: Network, uids: ScratchUids, nursery: trio.Nursery
+        self, launcher: Launcher, backend: Backend, attach: Attach, uids: ScratchUids, nursery: trio.Nursery
     ) -> None:
         self.all: dict[str, Jail] = {}
-        self._launcher, self._backend, self._network = launcher, backend, network
+        self._launcher, self._backend, self._attach = launcher, backend, attach
         self._uids, self._nursery = uids, nursery
-        self._filters = {name: compile_filter(allowed_syscalls(name), allowed_ioctls(name)) for name in BUILT_IN}
+        self._filters = {name: compile_filter(name) for name in BUILT_IN}
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
 
@@ -59,7 +58,8 @@ class Jails:
                 raise JaildError("sandbox_error", report.message)
             if blueprint.linked:
                 with step("network"):
-                    jail.link = self._network.attach(jail.pidfd, blueprint.policy, blueprint.database)
+                    jail.link = self._attach(jail.pidfd, blueprint.policy, blueprint.database)
+                    jail.link.open_doors()
             undo.pop_all()
         return jail
 

@@ -1,5 +1,6 @@
 """One jail, seen from outside: its output, its init's reports and its cgroup."""
 
+import enum
 import os
 import signal
 import socket
@@ -12,15 +13,29 @@ import msgspec
 import trio
 
 from jaild.protocol import framing, orders
+from jaild.protocol.identity import Who
 from jaild.protocol.results import Status
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.cgroups.interface import Counters, Group
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
 from jaild.supervisor.network.link import Link
 
 REPORT: msgspec.msgpack.Decoder[orders.Report | orders.Saved] = msgspec.msgpack.Decoder(orders.Report | orders.Saved)
 _LARGEST_PIPE = 1 << 20  # bounds the last drain, whatever a guest goes on writing
+
+
+class Kind(enum.StrEnum):
+    """What a jail is being used for. Every jail begins as a standby."""
+
+    STANDBY = "standby"
+    WORKER = "worker"
+    CALL = "call"
+    JOB = "job"
+    CONTEXT = "context"
+    TRANSFER = "transfer"
+
+    @property
+    def at_work(self) -> bool:
+        return self not in (Kind.STANDBY, Kind.WORKER)
 
 
 class Sink(Protocol):

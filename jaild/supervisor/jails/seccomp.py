@@ -3,11 +3,11 @@
 import errno
 import os
 import socket
-from collections.abc import Collection
 
 import pyseccomp as seccomp
 
 from jaild.linux import syscalls as linux
+from jaild.policy.syscalls import allow_list
 
 _NEW_NAMESPACE = (
     linux.CLONE_NEWNS
@@ -24,12 +24,13 @@ _SPLICING = ("sendfile", "splice", "tee")
 _INT = 0xFFFF_FFFF  # the kernel ignores the upper half of an int argument, so the filter must too
 
 
-def compile_filter(allowed: Collection[str], ioctls: Collection[int]) -> bytes:
+def compile_filter(list_name: str) -> bytes:
     """Everything else fails with ENOSYS, which makes libraries fall back (clone3 to clone, io_uring to epoll)."""
+    listed = allow_list(list_name)
     allow = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))  # native ABI only: a foreign one kills the process
     allow.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
     allow.set_attr(seccomp.Attr.CTL_OPTIMIZE, 2)
-    for name in allowed:
+    for name in listed.allow:
         if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:  # else: not on this architecture
             allow.add_rule(seccomp.ALLOW, name)
     allow.add_rule(seccomp.ALLOW, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _NEW_NAMESPACE, 0))
@@ -39,7 +40,7 @@ def compile_filter(allowed: Collection[str], ioctls: Collection[int]) -> bytes:
                 allow.add_rule(seccomp.ALLOW, "socket", _is(0, family), _is(1, kind, 0xF), _is(2, protocol))
     allow.add_rule(seccomp.ALLOW, "socket", _is(0, socket.AF_NETLINK), _is(2, socket.NETLINK_ROUTE))
     allow.add_rule(seccomp.ALLOW, "socketpair", _is(0, socket.AF_UNIX))
-    for request in ioctls:
+    for request in set(listed.ioctl.values()):
         allow.add_rule(seccomp.ALLOW, "ioctl", _is(1, request))
     for name in _SPLICING:
         allow.add_rule(seccomp.ERRNO(errno.EINVAL), name)

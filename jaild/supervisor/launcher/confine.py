@@ -52,7 +52,7 @@ def confine(spec: Spawn, fds: dict[str, int], control: BlockingChannel) -> int:
     with step("descriptors"):
         close_all_but(control.socket.fileno(), kept)
     with step("seccomp filter"):  # last: the filter forbids the calls above
-        install_filter(spec.filter)
+        linux.seccomp_set_filter(spec.filter)
     return kept
 
 
@@ -90,10 +90,6 @@ def close_all_but(*keep: int) -> None:
         os.closerange(start, fd)
         start = fd + 1
     os.closerange(start, (1 << 31) - 1)
-
-
-def install_filter(program: bytes) -> None:
-    linux.seccomp_set_filter(program)
 
 
 def _watch_filesystem(home: str) -> int:

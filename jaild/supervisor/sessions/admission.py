@@ -9,7 +9,7 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.policy.config import Host
-from jaild.supervisor.base.who import Who
+from jaild.protocol.identity import Who
 from jaild.supervisor.sessions.pacing import TICK_SECONDS, Pacing
 
 MAX_WAITING_PER_USER = 256

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from jaild.supervisor.base.who import Who
+from jaild.protocol.identity import Who
 
 TICK_SECONDS = 0.025
 ACTIVE_SECONDS = 10  # how long after asking for a call a user still counts as active

@@ -7,8 +7,8 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.policy.config import Host
+from jaild.protocol.identity import Who
 from jaild.supervisor.base.tasks import contained
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Standbys
 from jaild.supervisor.storage.index import Index, Workspace

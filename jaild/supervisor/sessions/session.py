@@ -11,16 +11,15 @@ import trio
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
 from jaild.policy.model import Policy
-from jaild.protocol.identity import SCRATCH, home_of
+from jaild.protocol.identity import SCRATCH, Who, home_of
 from jaild.protocol.orders import OUTPUT_DIRECTORY
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import Signal
-from jaild.supervisor.base.who import Who
-from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Kind, Root
+from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Root
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.environment import Environment
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.launcher.spec import Role
 from jaild.supervisor.sessions.worker import FileWorker
 from jaild.supervisor.storage.images import Images

@@ -11,10 +11,9 @@ from jaild.protocol.operations import Run
 from jaild.protocol.orders import CODE_DIRECTORY, Prestart
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import AFTER_THE_REPLY, Jails
 from jaild.supervisor.jails.environment import Environment
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.admission import Admission
 from jaild.supervisor.sessions.session import Session
 

@@ -8,9 +8,8 @@ import trio
 from jaild.errors import JaildError
 from jaild.protocol.files import Answer, ListChanges, Reading, Writing
 from jaild.protocol.framing import ProtocolError
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import Jails
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 
 _ANSWER = msgspec.msgpack.Decoder(Answer)
 _PATIENCE_SECONDS = 120

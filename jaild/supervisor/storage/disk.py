@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -37,8 +38,8 @@ class Disk:
         claimed = sum(volume.unallocated() for volume in self._claims)
         return disk.f_bavail * disk.f_frsize - claimed - self._host.disk_reserve
 
-    async def admit(self, volume: Claimant) -> None:
-        """Pair it with `release`."""
+    async def admit(self, volume: Claimant) -> Callable[[], None]:
+        """Wait until the disk can take all that may be written to `volume`. Returns what ends the writing."""
         with trio.move_on_after(self._host.queue_timeout):
             while self.spare() < (0 if volume in self._claims else volume.unallocated()):
                 if not self._claims.keys() - {volume}:
@@ -47,10 +48,10 @@ class Disk:
                     await self._changed.wait()
             self._claims[volume] = self._claims.get(volume, 0) + 1
             self._writers[volume] += 1
-            return
+            return lambda: self._release(volume)
         raise self.full(volume.unallocated())
 
-    def release(self, volume: Claimant) -> None:
+    def _release(self, volume: Claimant) -> None:
         self._writers[volume] -= 1
         if not self._writers[volume]:
             del self._writers[volume]

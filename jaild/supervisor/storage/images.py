@@ -6,7 +6,7 @@ Work on a workspace's data happens in a draft, so a failure leaves the data whol
 import errno
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Image:
 class Images:
     def __init__(self, state: State, disk: Disk) -> None:
         """Sweeps what a crash left."""
-        self._state, self._disk = state, disk
+        self._state, self._disk, self.claim = state, disk, disk.admit
         self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
         for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
             os.unlink(unfinished)
@@ -67,11 +67,6 @@ class Images:
                 await in_thread(ext4.create, path, quota)
             return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid)
 
-    async def claim(self, volume: Volume) -> Callable[[], None]:
-        """Wait until the host's disk can take all that may be written to `volume`. Returns what ends the claim."""
-        await self._disk.admit(volume)
-        return lambda: self._disk.release(volume)
-
     async def unmount(self, volume: Volume) -> None:
         try:
             await in_thread(volume.unmount)
@@ -90,13 +85,13 @@ class Images:
         """A name that is promised `room` bytes of the host's disk. Its file is deleted, unless `replace` takes it."""
         draft = Image(self._state.draft(secrets.token_hex(8)), room)
         try:
-            await self._disk.admit(draft)
+            release = await self._disk.admit(draft)
         except JaildError:
             raise _no_room(f"{Size(room)} beyond its reserve") from None
         try:
             yield draft
         finally:
-            self._disk.release(draft)
+            release()
             self._disk.forget(draft)
             await in_thread(ext4.remove, draft.path)
 

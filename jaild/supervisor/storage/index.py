@@ -8,9 +8,9 @@ from sqlite3 import Connection
 from msgspec.structs import astuple
 
 from jaild.errors import JaildError, quote
+from jaild.protocol.identity import Who
 from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, TokenInfo
 from jaild.supervisor.base import uids
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.storage.database import Database
 
 # MIGRATIONS[n] takes format n to n + 1. Entries are only ever appended.

@@ -14,9 +14,8 @@ from jaild.protocol.files import ListChanges
 from jaild.protocol.operations import Run
 from jaild.protocol.results import Output, RunResult
 from jaild.supervisor.base.streams import Stream
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.environment import Environment
-from jaild.supervisor.jails.jail import Jail, Sink
+from jaild.supervisor.jails.jail import Jail, Kind, Sink
 from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.standbys import Flavor
 from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore

@@ -11,8 +11,7 @@ from jaild.protocol import orders
 from jaild.protocol.envelope import Refusal
 from jaild.protocol.results import Status
 from jaild.supervisor.base.tasks import contained
-from jaild.supervisor.jails.blueprint import Kind
-from jaild.supervisor.jails.jail import Sink
+from jaild.supervisor.jails.jail import Kind, Sink
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.work.job import Job, jobs_of
 from jaild.supervisor.work.lease import Leases

@@ -16,10 +16,9 @@ from jaild.protocol.operations import StartJob
 from jaild.protocol.results import JobInfo, JobPage, Status
 from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.tasks import Signal, contained
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.environment import Environment
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.standbys import Flavor
 from jaild.supervisor.storage.joblog import JobLog
@@ -194,7 +193,7 @@ class Jobs:
             job.ready = True
             task_status.started()
             await contained(self._follow, job, job.log, attempt)
-            job.finish("error", None)
+            job.finish("error", None)  # unless it has a status already
             trail.record("job_end", session.who, job=job.id, status=job.status, exit_code=job.exit_code)
 
     async def _follow(self, job: Job, log: JobLog, attempt: Attempt) -> None:

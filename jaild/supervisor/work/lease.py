@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
-from jaild.supervisor.jails.blueprint import Kind
 from jaild.supervisor.jails.builder import Jails
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.admission import Admission, Queue
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Flavor, Standbys

@@ -9,11 +9,10 @@ from jaild.errors import Code, JaildError, first_of, quote
 from jaild.policy.sizes import Size
 from jaild.protocol import orders
 from jaild.protocol.envelope import Chunk, Refusal
+from jaild.protocol.identity import Who
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.base.who import Who
-from jaild.supervisor.jails.blueprint import Kind
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.storage.images import Image, Images

@@ -11,8 +11,7 @@ from jaild.protocol.envelope import Refusal
 from jaild.protocol.orders import Finished, Report
 from jaild.protocol.results import Status, Usage, signal_name
 from jaild.supervisor.cgroups.interface import Counters
-from jaild.supervisor.jails.blueprint import Kind
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.storage.volume import Volume
 
 

@@ -5,8 +5,8 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from jaild.protocol.identity import Who
 from jaild.supervisor.audit.log import REFUSALS_PER_MINUTE, Audit
-from jaild.supervisor.base.who import Who
 from tests.security.harness import Edit, altered_jaild
 from tests.supervisor.helpers import fails, pieces, refused, succeeds
 from tests.support import Host, new_user

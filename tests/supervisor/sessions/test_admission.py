@@ -5,7 +5,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from jaild.policy.config import Host
-from jaild.supervisor.base.who import Who
+from jaild.protocol.identity import Who
 from jaild.supervisor.sessions import pacing
 from jaild.supervisor.sessions.admission import MAX_WAITING_PER_USER, Admission, Queue
 from tests.supervisor.helpers import refused

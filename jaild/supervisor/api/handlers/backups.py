@@ -3,10 +3,10 @@
 from contextlib import AsyncExitStack
 
 from jaild.errors import JaildError
+from jaild.protocol.identity import Who
 from jaild.protocol.operations import BackUpImage, BackUpIndex
 from jaild.protocol.results import Catalog, PackedImage
 from jaild.supervisor.api.call import Call, Service
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.storage.images import Image, explained
 from jaild.supervisor.storage.packing import pack
 

@@ -6,10 +6,10 @@ from contextlib import aclosing, suppress
 import msgspec
 
 from jaild.errors import JaildError
+from jaild.protocol.identity import Who
 from jaild.protocol.operations import StreamAudit, TakeReadings
 from jaild.protocol.results import Reading
 from jaild.supervisor.api.call import Call, Service
-from jaild.supervisor.base.who import Who
 
 
 class _Owner(msgspec.Struct):

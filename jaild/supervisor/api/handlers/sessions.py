@@ -9,8 +9,7 @@ from jaild.errors import JaildError, quote
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
 from jaild.protocol.results import JailInfo, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
-from jaild.supervisor.jails.blueprint import Kind
-from jaild.supervisor.jails.jail import Jail
+from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.work.job import Job, jobs_of
 
 

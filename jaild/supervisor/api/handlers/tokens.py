@@ -4,11 +4,10 @@ import secrets
 import time
 
 from jaild.errors import JaildError, quote
-from jaild.protocol.identity import check_name
+from jaild.protocol.identity import Who, check_name
 from jaild.protocol.operations import CreateToken, ListTokens, RevokeToken
 from jaild.protocol.results import TokenInfo
 from jaild.supervisor.api.call import Call
-from jaild.supervisor.base.who import Who
 
 
 async def create(call: Call, operation: CreateToken) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from jaild.errors import JaildError
 from jaild.policy.sizes import Size
+from jaild.protocol.identity import Who
 from jaild.protocol.operations import ExportWorkspace, ImportWorkspace, ListWorkspaces, ResizeWorkspace
 from jaild.protocol.results import WorkspaceInfo
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.base.who import Who
 from jaild.supervisor.storage.images import explained
 
 SMALLEST, LARGEST = Size(16 << 20), Size(8 << 40)
