@@ -68,7 +68,7 @@ LAYERS = {
         [isolation.test_tasks_are_limited],
     ),
     "time limit": (
-        [Edit("supervisor/work/call.py", "trio.move_on_after(attempt.timeout)", "trio.move_on_after(60)")],
+        [Edit("supervisor/jails/jail.py", "trio.move_on_after(seconds)", "trio.move_on_after(60)")],
         [isolation.test_a_program_that_ignores_signals_is_still_stopped_on_time],
     ),
     "descriptors": (
