@@ -69,6 +69,12 @@ class Jail:
         with suppress(EOFError):  # `watch` will find the jail dead
             await self.control.send(order)
 
+    def begin(self, order: orders.Start) -> None:
+        """Send what fits at once. `attend` sends the rest."""
+        self.control.post(order)
+        with suppress(EOFError):
+            self.control.send_some()
+
     async def watch(self, sink: Sink) -> orders.Report | None:
         """Copy output until init reports. None means that the jail is dead, or that `end` was called."""
         with trio.CancelScope() as self._watching, suppress(EOFError, framing.ProtocolError):
@@ -85,13 +91,13 @@ class Jail:
         return None
 
     async def attend(
-        self, sink: Sink, seconds: float, order: object = None, feed: Callable[[], Awaitable[None]] | None = None
+        self, sink: Sink, seconds: float, feed: Callable[[], Awaitable[None]] | None = None
     ) -> orders.Report | None:
-        """Send the order and watch to the end, while `feed` writes the input. After `seconds`, end the jail."""
+        """Watch to the end, while `feed` writes the input. After `seconds`, end the jail."""
         report = None
         with trio.move_on_after(seconds) as deadline:
-            if order:
-                await self.tell(order)
+            with suppress(EOFError):
+                await self.control.flush()
             if feed:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(feed)

@@ -106,11 +106,12 @@ def _order(environment: Environment, call: Run, source: orders.Source, timeout: 
 
 
 async def _execute(jail: Jail, order: orders.Start, call: Run, client: Stream, sink: Sink, attempt: Attempt) -> Verdict:
+    jail.begin(order)
     at_once = not call.more_stdin and len(call.stdin) <= _FITS_A_PIPE  # which spares the call a task
     if at_once:
         await _feed(jail, call, client)
-    feed = None if at_once else partial(_feed, jail, call, client)
-    return await judge(jail, await jail.attend(sink, attempt.timeout, order, feed), attempt)
+    report = await jail.attend(sink, attempt.timeout, None if at_once else partial(_feed, jail, call, client))
+    return await judge(jail, report, attempt)
 
 
 async def _feed(jail: Jail, call: Run, client: Stream) -> None:

@@ -90,9 +90,11 @@ class Job:
     @asynccontextmanager
     async def equipped(self, leases: Leases, kind: Kind, language: Language) -> AsyncIterator[Jail]:
         try:
-            await self._forget_oldest()
-            async with leases.lease(self.session, kind, self.id, Flavor.cold(language), ports=self.ports) as self.jail:
-                yield self.jail
+            with self.session.held(in_use=kind is Kind.JOB):
+                await self._forget_oldest()
+                lease = leases.lease(self.session, kind, self.id, Flavor.cold(language), ports=self.ports)
+                async with lease as self.jail:
+                    yield self.jail
         finally:
             self.finish("error", None)
             if not self.ready:

@@ -28,15 +28,14 @@ class Leases:
     ) -> AsyncIterator[Jail]:
         """`wanted` is a flavor of jail for code, or the way to a private volume for a transfer.
 
-        Raises SessionStopped if the session stops first. If it stops later, it ends the jail.
+        The caller holds the session. If that stops first, this raises SessionStopped; if later, it ends the jail.
         """
         limits = session.policy.limits
-        queue, limit = {
-            Kind.CALL: (Queue.CALLS, limits.calls),
-            Kind.TRANSFER: (Queue.TRANSFERS, 1),
-        }.get(kind, (Queue.JOBS, limits.jobs + 1))
+        if kind is Kind.CALL:
+            queue, limit = Queue.CALLS, limits.calls
+        else:
+            queue, limit = (Queue.TRANSFERS, 1) if kind is Kind.TRANSFER else (Queue.JOBS, limits.jobs + 1)
         async with AsyncExitStack() as stack:
-            stack.enter_context(session.held(in_use=kind is not Kind.CONTEXT))
             with session.until_stopped():
                 ticket = await self._admission.enter(session.who, limit, queue, lasting=lasting)
                 stack.callback(self._admission.leave, ticket)

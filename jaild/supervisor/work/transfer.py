@@ -120,10 +120,10 @@ class _Relay:
 async def _attend(jail: Jail, client: Stream, session: Session, root: bool, quota: int = 0) -> list[str]:
     relay, direction = _Relay(client), jail.label
     limit = math.inf if root else session.policy.limits.job_timeout
-    order = orders.Start(source=_NO_SOURCE, compile=(), run=(*_PROGRAM, direction), env={}, path_on_fd3=False)
+    jail.begin(orders.Start(source=_NO_SOURCE, compile=(), run=(*_PROGRAM, direction), env={}, path_on_fd3=False))
     feed = partial(_feed, client, jail) if direction == "import" else None
     try:
-        report = await jail.attend(relay, limit, order, feed)
+        report = await jail.attend(relay, limit, feed)
     except ExceptionGroup as group:
         raise first_of(group) from None
     if isinstance(report, orders.Finished) and not report.code:
