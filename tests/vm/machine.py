@@ -81,6 +81,7 @@ class Machine:
         before = self(boot)
         self(f"systemd-run --quiet --on-active=1 --timer-property=AccuracySec=1ms sh -c {shlex.quote(how)}")
         until(lambda: self.connect() and self.run(boot, check=False).stdout.strip() not in (before, ""), "the reboot")
+        until(self.connect, "the VM")  # the last connection may have been made just before the machine went down
         self.run("systemctl is-system-running --wait", check=False)
 
 
