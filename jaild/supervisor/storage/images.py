@@ -34,7 +34,10 @@ class Image:
         self.suspect = os.path.exists(path + ext4.SUSPECT)
 
     def unallocated(self) -> int:
-        return max(0, self._promised - (sparse.allocated(self.path) if os.path.exists(self.path) else 0))
+        try:
+            return max(0, self._promised - sparse.allocated(self.path))
+        except FileNotFoundError:  # not made yet, or renamed by a thread just now
+            return self._promised
 
     def sync(self) -> None:
         with ext4.locked(self.path) as fd:  # also waits until its loop device has let go
