@@ -8,6 +8,7 @@ import subprocess
 
 from jaild.accounts import FRONT_END, GROUP
 from jaild.errors import JaildError
+from jaild.linux.files import directory
 from jaild.linux.privileges import become
 
 
@@ -15,16 +16,13 @@ def ensure_accounts() -> None:
     """Create the group and the front end's account if they are missing. Needs root."""
     if _exist():
         return
-    lock = os.open("/etc", os.O_RDONLY | os.O_DIRECTORY)  # two commands may start at once on a fresh host
-    try:
+    with directory("/etc") as lock:  # two commands may start at once on a fresh host
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not _exist():
             _run("groupadd", "--system", "--force", GROUP)
         if not _exist():
             no_login = ["--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
             _run("useradd", "--system", "--user-group", "--groups", GROUP, *no_login, FRONT_END)
-    finally:
-        os.close(lock)
 
 
 def become_front_end() -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import trio
 
-from jaild.errors import JaildError
+from jaild.errors import JaildError, first_of
 from jaild.protocol import framing
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk, Refusal, Reply, Request, Resize
@@ -100,5 +100,5 @@ async def _answer_while_sending(channel: Channel, source: Source, sink: Sink | N
             answer = await _answer(channel, sink)
             nursery.cancel_scope.cancel()
     except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+        raise first_of(group) from None
     return answer
