@@ -19,6 +19,9 @@ from jaild.policy.tomlfile import suggestion
 Json = dict[str, Any]
 Kind = Literal["string", "number", "integer", "boolean", "array"]  # an array holds integers
 
+LARGEST_RESULT = 500_000  # the most that Claude Code lets a tool declare
+LARGE = {"_meta": {"anthropic/maxResultSizeChars": LARGEST_RESULT}}
+
 _WORDS = {"string": "a string", "number": "a number", "integer": "a whole number", "boolean": "true or false"}
 
 
@@ -103,6 +106,7 @@ class Tool:
     read_only: bool = False
     idempotent: bool = False
     runs_code: bool = False
+    large: bool = False  # its text may pass the 50,000 characters at which Claude Code puts a result in a file
 
     def input_schema(self, pinned: bool) -> Json:
         parameters = self.parameters if pinned else self.parameters | {"user_id": USER_ID}
@@ -121,7 +125,7 @@ class Tool:
         }
         listed = {"name": self.name, "title": self.title, "description": self.description, "annotations": hints}
         output = {} if self.output is None else {"outputSchema": {"type": "object", "properties": self.output}}
-        return listed | {"inputSchema": self.input_schema(pinned)} | output
+        return listed | {"inputSchema": self.input_schema(pinned)} | output | (LARGE if self.large else {})
 
     def check(self, given: Json) -> Json:
         checked = {}

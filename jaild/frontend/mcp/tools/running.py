@@ -6,7 +6,7 @@ from typing import Any
 from jaild.client import RunResult
 from jaild.frontend.mcp import cell_order, images
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
-from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
 
 _CODE = Parameter("string", "The whole program, as it would be saved in a file.", required=True)
 _LANGUAGE = Parameter(
@@ -15,6 +15,7 @@ _LANGUAGE = Parameter(
     required=True,
 )
 _STDIN = Parameter("string", "Text for the program's standard input. Without it, input ends at once.")
+_DIRECTORY = Parameter("string", "An existing directory of the workspace. Default: its root, or where the context is.")
 _TIMEOUT = Parameter(
     "number", "Seconds before the run is stopped. Default: 30, unless the policy differs.", minimum=0.001
 )
@@ -34,15 +35,21 @@ async def _run(call: Invocation, code: str, language: str | None, timeout: float
     )
 
 
+async def _run_in_workspace(call: Invocation, code: str, language: str | None) -> tuple[RunResult, Json]:
+    given = call.arguments
+    filename, directory, context = (given.get(name) or None for name in ("filename", "working_directory", "context"))
+    timeout = given.get("timeout_seconds")
+    run = partial(_run, call, code, language, timeout, filename=filename, working_directory=directory, context=context)
+    if context is None:
+        return await run(), {}
+    ran = await cell_order.in_turn((call.client, call.user, context), run)
+    return ran, {"context": context, "contextFresh": ran.context_fresh}
+
+
 async def _execute_code(call: Invocation) -> Outcome:
     given = call.arguments
-    filename, context = given.get("filename") or None, given.get("context") or None
-    timeout = given.get("timeout_seconds")
-    execute = partial(_run, call, given["code"], given["language"], timeout, filename=filename, context=context)
-    run = await (cell_order.in_turn((call.client, call.user, context), execute) if context else execute())
-    result = workspace_run_result(run) | {"filename": filename, "filepath": run.filepath}
-    if context:
-        result |= {"context": context, "contextFresh": run.context_fresh}
+    run, more = await _run_in_workspace(call, given["code"], given["language"])
+    result = workspace_run_result(run) | {"filename": given.get("filename") or None, "filepath": run.filepath} | more
     gallery = await images.of_run(call, run)
     result["notes"] = run.notes + gallery.notes
     if gallery.blocks:
@@ -51,10 +58,8 @@ async def _execute_code(call: Invocation) -> Outcome:
 
 
 async def _run_shell_command(call: Invocation) -> Outcome:
-    given = call.arguments
-    directory = given.get("working_directory") or None
-    run = await _run(call, given["command"], None, given.get("timeout_seconds"), working_directory=directory)
-    return Outcome(workspace_run_result(run), run.status != "ok")
+    run, more = await _run_in_workspace(call, call.arguments["command"], None)
+    return Outcome(workspace_run_result(run) | more, run.status != "ok")
 
 
 async def _eval_code(call: Invocation) -> Outcome:
@@ -82,6 +87,7 @@ TOOLS = (
             "code": _CODE,
             "language": _LANGUAGE,
             "filename": Parameter("string", "Also save the code in the workspace at this path, replacing any file."),
+            "working_directory": _DIRECTORY,
             "timeout_seconds": _TIMEOUT,
             "stdin": _STDIN,
             "context": Parameter(
@@ -103,9 +109,12 @@ TOOLS = (
         "those). Long output is shortened, and saved whole in the file that the result names.",
         {
             "command": Parameter("string", "Passed to bash exactly as written; it may span lines.", required=True),
-            "working_directory": Parameter("string", "An existing directory of the workspace. Default: its root."),
+            "working_directory": _DIRECTORY,
             "timeout_seconds": _TIMEOUT,
             "stdin": _STDIN,
+            "context": Parameter(
+                "string", "Any name. Calls with the same name share one live bash, which keeps cd, variables and /tmp."
+            ),
         },
         _run_shell_command,
         output=RUN_FIELDS | fields(filesChanged="array"),
