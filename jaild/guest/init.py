@@ -4,22 +4,22 @@ import os
 import select
 import signal
 import socket
-import stat
 from contextlib import suppress
 
 import msgspec
 
 from jaild.errors import JaildError
 from jaild.guest import source
+from jaild.guest.leavings import Leavings
 from jaild.guest.paths import Location, explained, open_home
 from jaild.guest.processes import Action, Processes
-from jaild.guest.terminal import Terminal
+from jaild.guest.streams import Streams
 from jaild.protocol import orders
 from jaild.protocol.envelope import Refusal, Resize
 from jaild.protocol.framing import BlockingChannel
 
-FIGURES = f"{orders.CODE_DIRECTORY}/figures"
-
+_CELL_INPUT = f"{orders.CODE_DIRECTORY}/stdin"
+_CELL_DIRECTORY = f"{orders.CODE_DIRECTORY}/.directory"
 _ORDER: msgspec.msgpack.Decoder[orders.Order] = msgspec.msgpack.Decoder(orders.Order)
 _NO_INPUT: Action = (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0)
 _REAP_INTERVAL_MS = 50  # a SIGCHLD handler would let guests signal init, so orphans are reaped by the clock
@@ -41,7 +41,8 @@ class Init:
         self._control = control
         self._home = home
         self._processes = processes
-        self._terminal: Terminal | None = None
+        self._streams = Streams()
+        self._leavings = Leavings(home)
         self._interpreter: tuple[int, socket.socket] | None = None
         self._cells = 0
         self._between_cells = False
@@ -79,6 +80,7 @@ class Init:
 
     def _place(self, code: orders.Source, name: str) -> str:
         path, saved = source.place(self._home, code, name)
+        self._leavings.overlook(path)
         if code.save_as is not None:
             self._control.send(orders.Saved(saved))
         return path
@@ -86,7 +88,7 @@ class Init:
     def _start_interpreter(self, argv: orders.Argv, env: dict[str, str]) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
-            actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 3), *(self._terminal.actions() if self._terminal else ())]
+            actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 3), *self._streams.actions()]
             return self._processes.spawn(argv, env, actions), ours
 
     def _run(self, order: orders.Start) -> orders.Finished:
@@ -94,17 +96,17 @@ class Init:
         path = self._place(order.source, order.source.name)
         env = {name: value.replace("{source}", path) for name, value in order.env.items()}
         if order.merge_output:
-            os.dup2(1, 2)
+            self._streams.merge()
         if order.terminal:
-            self._terminal = Terminal(*order.terminal)
+            self._streams.open_terminal(*order.terminal)
         for argv in order.compile:
             if code := self._wait(self._processes.spawn(_naming(path, argv), env, [_NO_INPUT])):
                 return self._finish(code, compiling=True)
+            self._leavings.new_files()
         if order.path_on_fd3:
             pid = self._release_interpreter(order, env, path)
         else:
-            actions = self._terminal.actions() if self._terminal else []
-            pid = self._processes.spawn(_naming(path, order.run), env, actions)
+            pid = self._processes.spawn(_naming(path, order.run), env, self._streams.actions())
         if order.acknowledge:
             self._control.send(orders.Ready())
         return self._finish(self._wait(pid))
@@ -124,11 +126,11 @@ class Init:
         pid, channel = self._interpreter
         self._cells += 1
         stem, extension = os.path.splitext(order.source.name)
-        stdin = f"{orders.CODE_DIRECTORY}/stdin"
-        with explained(stdin):
+        with explained(_CELL_INPUT):
+            self._direct_cell(order.working_directory)
             copy = msgspec.structs.replace(order.source, extensions=())  # the cell's own copy keeps the line simple
             path = self._place(copy, f"{stem}{self._cells}{extension}")
-            source.write_scratch(stdin, order.stdin)
+            source.write_scratch(_CELL_INPUT, order.stdin)
         self._between_cells = False
         with suppress(ConnectionError):
             channel.sendall(f"{path}\n".encode())
@@ -137,28 +139,29 @@ class Init:
             with suppress(ConnectionError, ValueError):
                 code = int(channel.recv(16)) & 255
                 self._between_cells = True
-                return orders.Finished(code=code, interpreter_alive=True, tmp_full=_tmp_full(), figures=_take_figures())
+                return self._report(code, interpreter_alive=True)
             code = self._wait(pid)
         return self._finish(code)
+
+    def _direct_cell(self, directory: str | None) -> None:
+        """The interpreter moves to where this link leads, if there is one."""
+        with suppress(FileNotFoundError):
+            os.unlink(_CELL_DIRECTORY)
+        if directory is not None:
+            self._enter(directory)
+            os.symlink(os.getcwd(), _CELL_DIRECTORY)
 
     def _wait(self, pid: int, answer: int | None = None) -> int | None:
         """Until the process ends, or (returning None) until `answer` is readable."""
         if (code := self._processes.exit_code(pid)) is not None:
             return code
         control, ended = self._control.socket.fileno(), os.pidfd_open(pid)
+        awaited = (control, ended) if answer is None else (control, ended, answer)
         try:
             while True:
-                poll = select.poll()
-                interests = dict.fromkeys(
-                    (control, ended) if answer is None else (control, ended, answer), select.POLLIN
-                )
-                for fd, events in (interests | (self._terminal.interests() if self._terminal else {})).items():
-                    poll.register(fd, events)
-                ready = dict(poll.poll(_REAP_INTERVAL_MS))
+                ready = self._streams.relay(_REAP_INTERVAL_MS, awaited)
                 if (code := self._processes.exit_code(pid)) is not None or answer in ready:
                     return code
-                if self._terminal:
-                    self._terminal.relay(ready)
                 if control in ready:
                     self._steer(self._control.receive(_ORDER), pid)
         finally:
@@ -168,40 +171,28 @@ class Init:
         if isinstance(order, orders.Interrupt):
             with suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGINT)
-        elif isinstance(order, Resize) and self._terminal:
-            self._terminal.resize(order.rows, order.columns)
+        elif isinstance(order, Resize) and self._streams.terminal:
+            self._streams.terminal.resize(order.rows, order.columns)
 
     def _finish(self, code: int | None, compiling: bool = False) -> orders.Finished:
         assert code is not None
-        left_behind = self._processes.end_the_rest()
-        if self._terminal:
-            self._terminal.drain()
+        return self._report(code, compiling=compiling, left_behind=self._processes.end_the_rest(self._streams.relay))
+
+    def _report(
+        self, code: int, *, compiling: bool = False, left_behind: bool = False, interpreter_alive: bool = False
+    ) -> orders.Finished:
+        self._streams.drain()
+        figures, notes = ([], []) if compiling else self._leavings.collect(interpreter_alive)
         return orders.Finished(
             code=code,
             compiling=compiling,
             left_behind=left_behind,
-            tmp_full=_tmp_full(),
-            figures=_take_figures(),
+            interpreter_alive=interpreter_alive,
+            tmp_full=not os.statvfs("/tmp").f_bavail,
+            notes=notes,
+            figures=figures,
         )
 
 
 def _naming(path: str, argv: orders.Argv) -> orders.Argv:
     return tuple(argument.replace("{source}", path) for argument in argv)
-
-
-def _tmp_full() -> bool:
-    return not os.statvfs("/tmp").f_bavail
-
-
-def _take_figures() -> list[bytes]:
-    figures: list[bytes] = []
-    with suppress(OSError):
-        for name in sorted(os.listdir(FIGURES))[:100]:
-            path = f"{FIGURES}/{name}"
-            info = os.lstat(path)
-            wanted = len(figures) < orders.MAX_FIGURES and info.st_size <= orders.MAX_FIGURE_BYTES
-            if wanted and stat.S_ISREG(info.st_mode):
-                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                    figures.append(file.read(orders.MAX_FIGURE_BYTES))
-            os.unlink(path)
-    return figures

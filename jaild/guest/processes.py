@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from jaild.errors import JaildError
@@ -53,8 +53,8 @@ class Processes:
         self.reap()
         return self._ended.get(pid)
 
-    def end_the_rest(self) -> bool:
-        """Returns whether any process had to be killed."""
+    def end_the_rest(self, pause: Callable[[int], object]) -> bool:
+        """Returns whether any process had to be killed. `pause` takes milliseconds."""
         deadline = time.monotonic() + _GRACE_SECONDS
         while self.reap():
             if time.monotonic() > deadline:
@@ -64,7 +64,7 @@ class Processes:
                     while True:
                         os.wait()
                 return True
-            time.sleep(0.002)
+            pause(2)
         return False
 
 

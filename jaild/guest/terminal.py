@@ -1,29 +1,29 @@
-"""A pseudo-terminal from the jail's own devpts, relayed to init's pipes so that root never holds a guest's tty."""
+"""A pseudo-terminal from the jail's own devpts."""
 
 import fcntl
 import os
+import re
 import select
 import struct
 import termios
-from contextlib import suppress
 
-from jaild.guest.files import write_all
 from jaild.guest.processes import Action
 
 _IUTF8 = 0x4000
+_PIECE = 2000  # the kernel's line editor keeps 4095 characters of a line, and drops the rest
+_LINES = re.compile(rb"(?s).*[\r\n\x03\x04\x15]")  # up to the last key that ends or clears a line
 
 
 class Terminal:
     def __init__(self, rows: int, columns: int) -> None:
         # Init keeps the far end open too, so the master never reports a hang-up between two programs.
-        self._master, self._far_end = os.openpty()
-        os.set_blocking(self._master, False)
+        self.master, self._far_end = os.openpty()
+        os.set_blocking(self.master, False)
         self.resize(rows, columns)
         modes = termios.tcgetattr(self._far_end)
         modes[0] |= _IUTF8  # backspace erases a whole character
         termios.tcsetattr(self._far_end, termios.TCSANOW, modes)
-        self._typed = b""
-        self._input_open = True
+        self._line = 0  # characters typed since a line began
 
     def actions(self) -> list[Action]:
         """A session leader that opens a terminal by name makes it its controlling one."""
@@ -32,31 +32,23 @@ class Terminal:
 
     def resize(self, rows: int, columns: int) -> None:
         size = struct.pack("4H", min(max(rows, 1), 1000), min(max(columns, 1), 1000), 0, 0)
-        fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, size)
 
-    def interests(self) -> dict[int, int]:
-        if self._typed:
-            return {self._master: select.POLLIN | select.POLLOUT}
-        return {self._master: select.POLLIN} | ({0: select.POLLIN} if self._input_open else {})
+    def type(self, keys: bytes) -> int:
+        """Returns how many were taken. A long line goes in pieces, each handed to the reader with a Ctrl-D."""
+        piece = keys[:_PIECE]
+        if self._line >= _PIECE and not self._caught_up() and b"\x03" not in keys:
+            return 0
+        lines = _LINES.match(piece)
+        taken = os.write(self.master, lines[0] if lines else piece)
+        self._line = 0 if lines else self._line + taken
+        if self._line >= _PIECE and keys[taken : taken + 1] != b"\x04" and self._edits_lines():
+            os.write(self.master, b"\x04")
+        return taken
 
-    def relay(self, ready: dict[int, int]) -> None:
-        if 0 in ready:
-            self._typed = os.read(0, 4096)
-            if not self._typed:
-                self._input_open, self._typed = False, b"\x04"
-        if self._typed:
-            with suppress(BlockingIOError):
-                self._typed = self._typed[os.write(self._master, self._typed) :]
-        self._show()
+    def _caught_up(self) -> bool:
+        """The program may switch the line editor on or off once it has read what came before."""
+        return not select.select([self._far_end], [], [], 0)[0]
 
-    def drain(self) -> None:
-        while self._show():
-            pass
-
-    def _show(self) -> bool:
-        try:
-            data = os.read(self._master, 65536)
-        except OSError:
-            return False
-        write_all(1, data)
-        return bool(data)
+    def _edits_lines(self) -> bool:
+        return bool(termios.tcgetattr(self._far_end)[3] & termios.ICANON)

@@ -49,6 +49,7 @@ class Language(Struct, frozen=True):
     shared_env: dict[str, str] = {}  # for every jail, so that the toolchain also works from a shell
     bin: tuple[str, ...] = ()  # added to every jail's PATH
     paths: tuple[str, ...] = ()  # host paths (globs) shown read-only in every jail
+    mounts: dict[str, str] = {}  # a path (a glob) of every jail, and the host path shown there, read-only
     overlays: tuple[str, ...] = ()  # read-only paths that get a throwaway writable layer in this language's calls
     root: str = ""  # a folder whose usr/ replaces the host's in this language's calls
     packages: tuple[str, ...] = ()
@@ -64,6 +65,7 @@ class Language(Struct, frozen=True):
         expect("source", [self.source], r"\w[\w.-]*", "a file name with no folder, such as main.py")
         for key in ("requires", "bin", "paths", "overlays"):
             expect(key, getattr(self, key), r"/[^\0:]+", "an absolute path")
+        expect("mounts", [*self.mounts, *self.mounts.values()], r"/[^\0]+", "an absolute path")
         expect("root", [self.root], r"(/[^\0]+)?", "an absolute path")
         for key in ("env", "shared_env"):
             expect(key, list(getattr(self, key)), "[A-Za-z_][A-Za-z0-9_]*", "a name of letters, digits and _")
@@ -99,6 +101,7 @@ class Languages:
         self.installed = {name: language for name, language in self.all.items() if language.available()}
         self.shipped = {name for name, path in self.files.items() if path.startswith(f"{locations.POLICIES}/")}
         self.paths = frozenset(path for language in self.installed.values() for path in language.paths)
+        self.mounts = tuple((name, *pair) for name, each in self.installed.items() for pair in each.mounts.items())
         shells = [language for language in self.all.values() if language.shell]
         if not shells:
             raise tomlfile.invalid(str(operator_directory), "no language is left with shell = true; one must have it")

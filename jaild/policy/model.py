@@ -38,13 +38,19 @@ class Limits(Struct, frozen=True):
             raise ValueError(f"inline_output must be at most {MAX_INLINE_OUTPUT}")
 
 
+class SystemPolicy(Struct, frozen=True):
+    debuggers: bool = False
+    host_packages: tuple[str, ...] = ()  # the languages whose `mounts` are left out
+
+
 class Policy(Struct, frozen=True):
     seccomp: str
     limits: Limits
     env: dict[str, str]
     network: NetworkPolicy
     sql: SqlPolicy
-    isolated: bool = False  # refuses every allowed host, here and in each policy that extends this one
+    system: SystemPolicy
+    isolated: bool = False  # refuses allowed hosts and debuggers, here and in each policy that extends this one
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
@@ -53,3 +59,5 @@ class Policy(Struct, frozen=True):
         if self.isolated and (self.network.allow or not self.sql.url.startswith("sqlite:")):
             key = "network.allow" if self.network.allow else "sql.url"
             raise ValueError(f'{key}: the strict policy allows no host; remove it, or use extends = "default"')
+        if self.isolated and self.system.debuggers:
+            raise ValueError('system.debuggers: the strict policy allows none; remove it, or use extends = "default"')

@@ -9,6 +9,8 @@ from jaild.policy import tomlfile
 class AllowList(Struct):
     allow: frozenset[str]
     ioctl: dict[str, int] = {}
+    personality: dict[str, int] = {}
+    errors: dict[str, tuple[str, ...]] = {}  # an errno's name, and the calls that fail with it unless allowed
     extends: str = ""
 
 
@@ -17,4 +19,4 @@ def allow_list(name: str) -> AllowList:
     path = f"{locations.POLICIES}/seccomp/{name}.toml"
     own = tomlfile.convert(path, tomlfile.read(path), AllowList)
     base = allow_list(own.extends) if own.extends else own
-    return AllowList(base.allow | own.allow, base.ioctl | own.ioctl)
+    return AllowList(base.allow | own.allow, base.ioctl | own.ioctl, base.personality | own.personality, base.errors)

@@ -10,6 +10,8 @@ CODE_DIRECTORY = "/code"
 OUTPUT_DIRECTORY = "/output"
 MAX_FIGURES = 4
 MAX_FIGURE_BYTES = 1 << 20
+MAX_NOTES = 8
+MAX_NOTE = 600
 MAX_REPORT = MAX_FIGURES * MAX_FIGURE_BYTES + (64 << 10)
 
 Argv = tuple[str, ...]
@@ -53,6 +55,7 @@ class Start(Struct, tag=True, kw_only=True):
 class Cell(Struct, tag=True):
     source: Source
     stdin: bytes
+    working_directory: str | None = None
 
 
 class Interrupt(Struct, tag=True):
@@ -71,6 +74,7 @@ class Finished(Struct, tag=True, kw_only=True):
     left_behind: bool = False
     tmp_full: bool = False
     interpreter_alive: bool = False
+    notes: Annotated[list[Annotated[str, Meta(max_length=MAX_NOTE)]], Meta(max_length=MAX_NOTES)] = []
     figures: Annotated[list[Annotated[bytes, Meta(max_length=MAX_FIGURE_BYTES)]], Meta(max_length=MAX_FIGURES)] = []
 
 

@@ -72,6 +72,7 @@ class RunResult(Struct, kw_only=True):
     language: str
     filepath: str | None = None  # where `filename` was saved
     context_fresh: bool | None = None
+    context_outdated: bool = False  # it began under another policy, or with other toolchains
     figures: list[bytes] = []  # PNG, if the jail is honest
     changes: bytes | None = None  # the file worker's encoded Changes; the client turns it into `files_changed`
     files_changed: list[str] | None = None
@@ -106,6 +107,7 @@ class SessionInfo(Struct, kw_only=True):
     disk_free: int
     disk_quota: int
     allowed_hosts: tuple[str, ...]
+    debuggers: bool = False
     jobs: list[JobInfo]
 
 

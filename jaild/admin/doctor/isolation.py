@@ -61,7 +61,7 @@ def assess(seen: Surroundings) -> Iterator[Finding]:
 
     yield judge(
         "seccomp",
-        seen.status.get("Seccomp") == "2" and seen.idle_unshare == errno.errorcode[errno.ENOSYS],
+        seen.status.get("Seccomp") == "2" and seen.idle_unshare == errno.errorcode[errno.EPERM],
         "a system call outside the allow-list was refused",
         f"unshare, which is outside the allow-list, came back as: {seen.idle_unshare}",
         _BROKEN,

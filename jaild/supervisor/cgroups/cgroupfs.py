@@ -23,6 +23,7 @@ class _Group:
     def __init__(self, paths: dict[str, str]) -> None:
         self.paths = paths
         self.directories = list(dict.fromkeys(paths.values()))
+        self.directory = paths["pids"]
 
     async def adopt(self, pid: int) -> None:
         pass

@@ -12,6 +12,7 @@ from pathlib import Path
 from jaild.errors import JaildError
 from jaild.linux import files
 from jaild.linux.files import write
+from jaild.supervisor.cgroups.members import kill_members
 
 _V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
@@ -102,13 +103,14 @@ def _locked(directory: str, flags: int = 0) -> Iterator[None]:
 
 
 def _remove_tree(directory: str, patience: float) -> None:
-    """Whatever still runs there was sent SIGKILL when its launcher died, and only needs time."""
+    """Each init there was sent SIGKILL when its launcher died, but a guest can hold up its death."""
     deadline = time.monotonic() + patience
     for path, _, _ in os.walk(directory, topdown=False):
         while os.path.exists(path):
             try:
                 os.rmdir(path)
             except OSError as error:
+                kill_members(path)
                 if error.errno != errno.EBUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)

@@ -26,6 +26,8 @@ class Counters:
 class Group(Protocol):
     """One jail's cgroup."""
 
+    directory: str  # on v1, that of any controller
+
     def entrances(self) -> Sequence[str]:
         """Files into which the jail writes "0" to move itself in. Empty if `adopt` does the moving."""
 

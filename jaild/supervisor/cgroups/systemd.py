@@ -59,7 +59,7 @@ class Scope:
         self._scopes = scopes
         self._unit = unit
         self._resources = resources
-        self._directory = f"{scopes.directory}/{unit}"
+        self.directory = f"{scopes.directory}/{unit}"
         self._requested = self._adopted = False
         self._oom_kills_in_slice = 0  # when this scope was last seen
 
@@ -92,10 +92,10 @@ class Scope:
 
     def _check(self, pid: int) -> None:
         """systemd reports success even where it could not apply a limit, so ask the kernel."""
-        if f"0::{self._directory.removeprefix(_TREE)}" not in read(f"/proc/{pid}/cgroup").decode().splitlines():
+        if f"0::{self.directory.removeprefix(_TREE)}" not in read(f"/proc/{pid}/cgroup").decode().splitlines():
             raise _failure(f"systemd did not move the jail into {self._unit}. See `journalctl -u {self._unit}`.")
         wanted = {"memory.max": self._resources.memory, "pids.max": self._resources.tasks}
-        if os.path.exists(f"{self._directory}/memory.swap.max") or v2.host_has_swap():
+        if os.path.exists(f"{self.directory}/memory.swap.max") or v2.host_has_swap():
             wanted["memory.swap.max"] = 0
         for name, most in wanted.items():
             if not self._setting(name)[0] <= most:
@@ -106,20 +106,20 @@ class Scope:
 
     def _setting(self, name: str) -> list[float]:
         try:
-            return [float(word.replace(b"max", b"inf")) for word in read(f"{self._directory}/{name}").split()]
+            return [float(word.replace(b"max", b"inf")) for word in read(f"{self.directory}/{name}").split()]
         except FileNotFoundError:
-            if not os.path.isdir(self._directory):
+            if not os.path.isdir(self.directory):
                 raise
             raise _not_applied(name) from None
 
     def counters(self) -> Counters:
         in_slice = self._scopes.oom_kills()
-        counters = v2.counters(self._directory)
+        counters = v2.counters(self.directory)
         self._oom_kills_in_slice = in_slice
         return counters
 
     def load(self) -> tuple[int, int]:
-        return v2.load(self._directory)
+        return v2.load(self.directory)
 
     async def killed_for_memory(self) -> bool:
         with suppress(OSError):
@@ -136,7 +136,7 @@ class Scope:
     async def _stop_if_left(self) -> None:
         """systemd collects a scope when it sees it empty, but misses one whose process died while it started."""
         await trio.sleep(_GRACE)
-        if not self._adopted or os.path.isdir(self._directory):
+        if not self._adopted or os.path.isdir(self.directory):
             try:
                 await self._scopes.agent.ask(StopUnits(self._unit))
             except Refused as reason:

@@ -15,13 +15,23 @@ class Root:
     generation: int  # of the settings, since the files that it copies may have changed too
     system: str  # a folder whose usr/ replaces the host's, or ""
     paths: frozenset[str]  # globs of the host's paths that the languages need
+    mounts: tuple[tuple[str, str], ...]  # a glob of targets, and the host path shown there
     online: bool
     ca_bundle: str
+    memory: int  # as /proc/meminfo tells it
 
     @classmethod
     def under(cls, settings: Settings, policy: Policy, system: str = "") -> "Root":
-        network = policy.network
-        return cls(settings.generation, system, settings.languages.paths, bool(network.allow), network.ca_bundle)
+        languages, unwanted = settings.languages, policy.system.host_packages
+        return cls(
+            generation=settings.generation,
+            system=system,
+            paths=languages.paths,
+            mounts=tuple((target, source) for name, target, source in languages.mounts if name not in unwanted),
+            online=bool(policy.network.allow),
+            ca_bundle=policy.network.ca_bundle,
+            memory=policy.limits.memory,
+        )
 
 
 @dataclass(frozen=True)

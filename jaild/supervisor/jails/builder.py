@@ -1,5 +1,6 @@
 """Builds jails and destroys them."""
 
+import itertools
 import os
 import secrets
 from contextlib import ExitStack
@@ -37,7 +38,7 @@ class Jails:
         self.all: dict[str, Jail] = {}
         self._launcher, self._backend, self._attach = launcher, backend, attach
         self._uids, self._nursery = uids, nursery
-        self._filters = {name: compile_filter(name) for name in BUILT_IN}
+        self._filters = {key: compile_filter(*key) for key in itertools.product(BUILT_IN, (False, True))}
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
 
@@ -98,7 +99,7 @@ class Jails:
         frame_limit = orders.MAX_REPORT if blueprint.role is Role.INIT else framing.MAX_FRAME - 4096
         with ExitStack() as undo:
             undo.callback(self._uids.give_back, uid := blueprint.uid or self._uids.borrow())
-            undo.callback((pipes := Pipes(uid, frame_limit, theirs)).close)
+            undo.callback((pipes := Pipes(frame_limit, theirs)).close)
             with step("cgroup"):
                 group = self._backend.create(name, Resources(int(limits.memory), limits.cpus, limits.tasks))
             undo.pop_all()
@@ -116,7 +117,7 @@ class Jails:
             uid=jail.uid,
             home=blueprint.home,
             mounts=rootfs.private_plan(blueprint, jail.uid),
-            filter=self._filters[blueprint.policy.seccomp],
+            filter=self._filters[blueprint.policy.seccomp, blueprint.policy.system.debuggers],
             descriptors=list(fds),
         )
         jail.pid, jail.pidfd = await self._launcher.ask(request, list(fds.values()))
@@ -127,7 +128,7 @@ class Jails:
                 await trio.sleep(AFTER_THE_REPLY)
                 jail.kill()
                 if jail.pidfd >= 0:
-                    await trio.lowlevel.wait_readable(jail.pidfd)
+                    await jail.death()
                 self._uids.give_back(jail.uid)  # only now that no process has it
                 try:
                     await jail.group.remove()

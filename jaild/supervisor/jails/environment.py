@@ -48,8 +48,10 @@ class Environment:
             "LANG": "C.UTF-8",
             "TERM": "dumb",
             "TMPDIR": "/tmp",
-            "XDG_CACHE_HOME": "/tmp/.cache",
+            "PAGER": "cat",
         }
+        if not policy.system.debuggers:  # the leak check needs ptrace, and fails a sound program without it
+            env["LSAN_OPTIONS"] = "detect_leaks=0"
         for each in installed:
             env |= each.shared_env
         env = {name: self._fill(value) for name, value in (env | language.env).items()} | _QUICK_RETRIES

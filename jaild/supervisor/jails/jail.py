@@ -1,6 +1,7 @@
 """One jail, seen from outside: its output, its init's reports and its cgroup."""
 
 import enum
+import math
 import os
 import signal
 import socket
@@ -16,11 +17,13 @@ from jaild.protocol import framing, orders
 from jaild.protocol.identity import Who
 from jaild.protocol.results import Status
 from jaild.supervisor.cgroups.interface import Counters, Group
+from jaild.supervisor.cgroups.members import kill_members
 from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
 from jaild.supervisor.network.link import Link
 
 REPORT: msgspec.msgpack.Decoder[orders.Report | orders.Saved] = msgspec.msgpack.Decoder(orders.Report | orders.Saved)
-_LARGEST_PIPE = 1 << 20  # bounds the last drain, whatever a guest goes on writing
+_LAST_DRAIN = 1 << 20  # more than a socket holds, and a bound whatever a guest goes on writing
+_LINGER_SECONDS = 0.5
 
 
 class Kind(enum.StrEnum):
@@ -60,7 +63,8 @@ class Jail:
         self.discarded = False
         self.gone = trio.Event()
         self._counters = Counters()
-        self._watching = trio.CancelScope()
+        self._killed = False
+        self._watching, self._dying = trio.CancelScope(), trio.CancelScope()
 
     def assign(self, kind: Kind, label: str) -> None:
         self.kind, self.label, self.since = kind, label, time.monotonic()
@@ -113,7 +117,7 @@ class Jail:
     def drain(self, sink: Sink) -> None:
         """Copy what the pipes still hold."""
         for fd in list(self.pipes.outputs):
-            for _ in range(_LARGEST_PIPE // READ_SIZE):
+            for _ in range(_LAST_DRAIN // READ_SIZE):
                 if self._copy(fd, sink) < READ_SIZE:
                     break
         if self.ended_by:  # `watch` may have been cut short before it read of the saved file
@@ -149,11 +153,21 @@ class Jail:
             self._watching.cancel()
 
     def kill(self) -> None:
+        if not self._killed:
+            self._killed, self._dying.deadline = True, trio.current_time() + _LINGER_SECONDS
         with suppress(OSError):  # it has ended already
             if self.pidfd >= 0:
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)  # the death of PID 1 ends its whole namespace
             else:  # the launcher may have forked it, and died before it could say so
                 self.control.socket.shutdown(socket.SHUT_RDWR)
+
+    async def death(self) -> None:
+        """Wait for it. Init cannot die while it waits for a pipe's lock, so then the guest that holds it goes first."""
+        while True:
+            with trio.move_on_after(_LINGER_SECONDS if self._killed else math.inf) as self._dying:
+                await trio.lowlevel.wait_readable(self.pidfd)
+                return
+            kill_members(self.group.directory)
 
     def close(self) -> None:
         self.pipes.close()

@@ -1,4 +1,8 @@
-"""The supervisor's ends of a jail's control socket and standard streams."""
+"""The supervisor's ends of a jail's control socket and standard streams.
+
+All are sockets that only init holds, and init relays to the program's pipes. A pipe has one lock for both ends, which a
+guest can sleep on for as long as it likes (with sendfile), so root must never touch one that a guest has.
+"""
 
 import os
 import select
@@ -13,7 +17,7 @@ READ_SIZE = 1 << 16
 
 
 class Pipes:
-    def __init__(self, uid: int, frame_limit: int, theirs: dict[str, int]) -> None:
+    def __init__(self, frame_limit: int, theirs: dict[str, int]) -> None:
         """Puts the jail's ends in `theirs`, which the caller closes."""
         self.outputs: dict[int, int] = {}  # descriptor: stream number
         self.stdin = -1
@@ -22,14 +26,11 @@ class Pipes:
         self.control, theirs["control"] = Channel(ours, frame_limit), far.detach()
         try:
             self.events.register(ours, select.EPOLLIN)
-            theirs["stdin"], self.stdin = os.pipe()
+            self.stdin, theirs["stdin"] = _pair()
             for stream, name in ((1, "stdout"), (2, "stderr")):
-                fd, theirs[name] = os.pipe()
+                fd, theirs[name] = _pair()
                 self.outputs[fd] = stream
                 self.events.register(fd, select.EPOLLIN)
-            for fd in (self.stdin, *self.outputs):
-                os.set_blocking(fd, False)
-                os.fchown(fd, uid, uid)  # or the program could not reopen /dev/stdout
         except OSError:
             self.close()
             raise
@@ -72,3 +73,9 @@ class Pipes:
         self.control.close()
         while self.outputs:
             os.close(self.outputs.popitem()[0])
+
+
+def _pair() -> tuple[int, int]:
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    return ours.detach(), theirs.detach()

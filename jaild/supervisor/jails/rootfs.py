@@ -4,7 +4,6 @@ import glob
 import importlib.util
 import marshal
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from jaild import locations
@@ -17,10 +16,15 @@ from jaild.supervisor.launcher.spec import INSIDE_ID, Bind, Directory, File, Fil
 TRUSTED_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 ADDED_CERTIFICATES = "/etc/jaild-ca.crt"
 
+_FEDORAS_CERTIFICATES = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
+_MEMINFO = "/etc/meminfo"
 _TOP_LEVEL = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _HOST_PATHS = (
     locations.TOOLCHAINS,
     "/etc/alternatives",
+    "/etc/pki/ca-trust/extracted",  # Fedora's /etc/ssl links to these three; its keys lie beside them
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/certs",
     "/etc/ssl/certs",
     "/etc/ssl/openssl.cnf",
     "/etc/terminfo",
@@ -40,7 +44,7 @@ _LINKS = {
     "/var/tmp": "/tmp",
 }
 _GENERATED = {
-    "/etc/group": f"sandbox:x:{INSIDE_ID}:\nnogroup:x:65534:\n".encode(),
+    "/etc/group": f"root:x:0:\nsandbox:x:{INSIDE_ID}:\nnogroup:x:65534:\n".encode(),
     "/etc/hostname": b"jail\n",
     "/etc/hosts": b"127.0.0.1 localhost jail\n::1 localhost\n",
     "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
@@ -67,7 +71,8 @@ def shared_plan(root: Root) -> list[Mount]:
         elif os.path.isdir(path):
             plan.append(Bind(path, path))
     named = {path for each in root.paths for path in glob.glob(each)}
-    plan += [Bind(path, path) for path in _outermost({*_HOST_PATHS, *named}) if os.path.exists(path)]
+    shown = {path: path for path in _outermost({*_HOST_PATHS, *named})} | _stand_ins(root)
+    plan += [Bind(target, source) for target, source in sorted(shown.items()) if os.path.exists(source)]
     plan += [Hide(path) for path in _MAY_HOLD_CREDENTIALS]
     copies = {path: path for path in _COPIED} | {
         f"/jaild/{path.relative_to(locations.RUNNERS)}": str(path)
@@ -78,7 +83,25 @@ def shared_plan(root: Root) -> list[Mount]:
         copies["/etc/ld.so.cache"] = f"{root.system}/etc/ld.so.cache"
     files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
     files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
-    return plan + [File(path, content) for path, content in (files | _GENERATED | _network_files(root)).items()]
+    files |= _GENERATED | _network_files(root) | {_MEMINFO: _meminfo(root.memory)}
+    return plan + [File(path, content) for path, content in files.items()]
+
+
+def _stand_ins(root: Root) -> dict[str, str]:
+    """Nothing can be made in /usr, and what was built for the host's does not suit another."""
+    found: dict[str, str] = {}
+    for pattern, source in root.mounts:
+        in_usr = pattern.startswith("/usr/")
+        if os.path.exists(source) and not (in_usr and root.system):
+            found |= dict.fromkeys(glob.glob(pattern) or ([] if in_usr or "*" in pattern else [pattern]), source)
+    return found
+
+
+def _meminfo(limit: int) -> bytes:
+    """Programs size themselves by the total. The kernel keeps no such file for a cgroup, so nothing shows as used."""
+    unused = ("Buffers", "Cached", "SwapCached", "Active", "Inactive", "SwapTotal", "SwapFree", "Shmem", "SReclaimable")
+    sizes = dict.fromkeys(("MemTotal", "MemFree", "MemAvailable"), limit >> 10) | dict.fromkeys(unused, 0)
+    return "".join(f"{name + ':':16}{size:8} kB\n" for name, size in sizes.items()).encode()
 
 
 def _network_files(root: Root) -> dict[str, bytes]:
@@ -91,8 +114,8 @@ def _network_files(root: Root) -> dict[str, bytes]:
         except ValueError as error:
             raise JaildError("invalid_config", f"network.{error}. The operator must restore the file.") from None
         files[TRUSTED_CERTIFICATES] = files[ADDED_CERTIFICATES] = added
-        with suppress(FileNotFoundError):
-            hosts_own = Path(TRUSTED_CERTIFICATES).read_bytes()
+        if bundle := next(filter(os.path.exists, (TRUSTED_CERTIFICATES, _FEDORAS_CERTIFICATES)), None):
+            hosts_own = Path(bundle).read_bytes()
             # Programs parse the whole file each time, and ca_bundle is often the host's own.
             files[TRUSTED_CERTIFICATES] = hosts_own if added in hosts_own else added + hosts_own
     return files
@@ -114,10 +137,15 @@ def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
     """What each jail gets for itself. No guest has touched any of it when it is applied."""
     limits, home, overlays = blueprint.policy.limits, blueprint.home, blueprint.overlays
     scratch = f"size={int(limits.tmp)},uid={uid},gid={uid}"
-    accounts = f"sandbox:x:{INSIDE_ID}:{INSIDE_ID}::{home}:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n"
+    accounts = (
+        "root:x:0:0:root:/root:/bin/bash\n"
+        f"sandbox:x:{INSIDE_ID}:{INSIDE_ID}::{home}:/bin/bash\n"
+        "nobody:x:65534:65534::/nonexistent:/bin/false\n"
+    )
     plan: list[Mount] = [
         Filesystem("/proc", "proc", "hidepid=2", writable=False),  # or a guest could lower its oom_score_adj
         *_MASKED,
+        Hide("/proc/meminfo", _MEMINFO),
         Filesystem("/dev/pts", "devpts", "newinstance,ptmxmode=666,mode=620,max=32"),
         Filesystem("/dev/shm", "tmpfs", f"{scratch},mode=1777"),
         Filesystem("/tmp", "tmpfs", f"{scratch},mode=1777", executable=True),

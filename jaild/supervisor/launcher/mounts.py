@@ -41,7 +41,7 @@ def apply_mounts(mounts: list[Mount], trees: dict[str, int]) -> None:
                 flags |= 0 if mount.writable else linux.MS_RDONLY
                 linux.mount(mount.kind, mount.target, mount.kind, flags, mount.options)
             case Hide():
-                _hide(mount.target)
+                _hide(mount.target, mount.cover)
             case Directory():
                 os.makedirs(mount.target, exist_ok=True)
                 if mount.owner:
@@ -69,12 +69,12 @@ def _attach(tree: int, target: str, attributes: int) -> None:
     linux.move_mount(tree, target)
 
 
-def _hide(target: str) -> None:
+def _hide(target: str, cover: str) -> None:
     try:
         is_directory = stat.S_ISDIR(os.stat(target).st_mode)
     except FileNotFoundError:
         return
-    linux.mount("/var/empty" if is_directory else "/dev/null", target, "", linux.MS_BIND)
+    linux.mount("/var/empty" if is_directory else cover, target, "", linux.MS_BIND)
     if is_directory:
         linux.mount_setattr(linux.AT_FDCWD, target, 0, linux.MOUNT_ATTR_RDONLY)
 

@@ -4,6 +4,7 @@ It never sees code, input or output, so a jail inherits no one else's data. It e
 of its socket closes, and every jail dies with it.
 """
 
+import array  # noqa: F401 (Python 3.14's socket module imports it late, when sys.path is empty)
 import gc
 import os
 import signal

@@ -57,6 +57,7 @@ class Hide(Struct, tag=True):
     """Cover a file or directory, if it exists, with an empty one."""
 
     target: str
+    cover: str = "/dev/null"  # for a file; a path in the new root
 
 
 Mount = Directory | File | Symlink | Bind | Tree | Filesystem | Hide

@@ -52,7 +52,7 @@ class Calls:
             attempt = Attempt(language.name, limits, timeout, maximum, jail.counters(), time.monotonic())
             clocks = ListChanges(time.monotonic_ns(), time.time_ns())
             if call.context:
-                verdict = await context.run(orders.Cell(source, call.stdin), sink, attempt)
+                verdict = await context.run(orders.Cell(source, call.stdin, call.working_directory), sink, attempt)
             else:
                 order = _order(session.environment(language, call.scratch), call, source, timeout)  # as it is by now
                 verdict = await _execute(jail, order, call, client, sink, attempt)
@@ -77,6 +77,7 @@ class Calls:
                 language=language.name,
                 filepath=jail.saved.path if jail.saved else None,
                 context_fresh=fresh,
+                context_outdated=bool(call.context) and context.outdated(),
                 figures=verdict.report.figures,
                 changes=changes,
             )

@@ -28,20 +28,25 @@ class Context(Job):
         super().__init__(session, language.name, name)
         self.language = language
         self.used = False
+        self._environment = session.environment(language)
+
+    def outdated(self) -> bool:
+        """Whether a context that began now would have another policy, or other toolchains."""
+        then, now = self._environment, self.session.environment(self.language)
+        return then is not now and (then.policy, then.variables) != (now.policy, now.variables)
 
     def alive(self) -> bool:
         return self.status == "running" and not (self.ready and (self.jail.ended_by or self.jail.control.hung_up()))
 
     async def live(self, leases: Leases, task_status: trio.TaskStatus[None]) -> None:
         async with self.equipped(leases, Kind.CONTEXT, self.language) as jail:
-            environment = self.session.environment(self.language)
-            await jail.tell(orders.Prestart(environment.context, environment.variables))
+            await jail.tell(orders.Prestart(self._environment.context, self._environment.variables))
             self.ready = True
             task_status.started()
             await contained(self._until_it_dies)
 
     async def _until_it_dies(self) -> None:
-        await trio.lowlevel.wait_readable(self.jail.pidfd)
+        await self.jail.death()
         async with self.turn:  # a cell that was running reports first
             self.finish(self.jail.ended_by or "error", 137)
 

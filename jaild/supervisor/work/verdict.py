@@ -102,7 +102,9 @@ def _notes(jail: Jail, status: Status, report: Finished, attempt: Attempt, refus
         notes.append("The job's other processes were killed when its main one ended; drop the &, or add `wait`.")
     elif report.left_behind:
         notes.append("Processes still running when the main one ended were killed; use start_job to keep one running.")
-    return notes
+    if report.figures and jail.kind is Kind.JOB:
+        notes.append("A job returns no images, so its figures were dropped; save them as files in the workspace.")
+    return notes + [f"From the jail: {note}" for note in report.notes]  # a guest can write these, so they are marked
 
 
 def fullness_notes(volume: Volume, status: Status) -> list[str]:

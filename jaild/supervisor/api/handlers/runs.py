@@ -33,8 +33,8 @@ async def run(call: Call, operation: Run) -> RunResult:
 def _check(operation: Run, language: Language, languages: Languages) -> None:
     if operation.scratch and (operation.filename or operation.context):
         raise JaildError("invalid_argument", "A scratch call has no workspace: leave filename and context out.")
-    if operation.context and (operation.more_stdin or operation.terminal or operation.working_directory):
-        raise JaildError("invalid_argument", "A context takes no streamed input, terminal or working directory.")
+    if operation.context and (operation.more_stdin or operation.terminal):
+        raise JaildError("invalid_argument", "A context takes no streamed input or terminal.")
     if operation.terminal and not operation.stream:
         raise JaildError("invalid_argument", "A terminal needs a streamed call, or start_job.")
     if operation.context and check_name(operation.context, "context") and not language.context:

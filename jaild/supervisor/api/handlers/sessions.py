@@ -27,6 +27,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_free=volume.free(),
         disk_quota=volume.quota,
         allowed_hosts=policy.network.allow,
+        debuggers=policy.system.debuggers,
         jobs=[job.info() for job in jobs_of(session) if job.ready],
     )
 
