@@ -74,10 +74,10 @@ def _files(directory: str, name: str, depth: int = 0) -> Iterator[str | None]:
 
 
 def _take_figures() -> tuple[list[bytes], list[str]]:
-    try:
-        names = sorted(os.listdir(_FIGURES))[:_LOOKED_AT]
-    except OSError:
-        return [], []
+    names = []
+    with suppress(OSError):
+        if stat.S_ISDIR(os.lstat(_FIGURES).st_mode):  # a link would lead to files that must not be taken
+            names = sorted(os.listdir(_FIGURES))[:_LOOKED_AT]
     figures: list[bytes] = []
     for name in names:
         data = _take(f"{_FIGURES}/{name}", MAX_FIGURE_BYTES + 1 if len(figures) < MAX_FIGURES else 0)

@@ -63,8 +63,9 @@ class Language(Struct, frozen=True):
         expect("aliases", self.aliases, _NAME, "a lower-case word")
         expect("extensions", self.extensions, r"\.[a-z0-9+_-]+", "a dot and lower-case letters, such as .py")
         expect("source", [self.source], r"\w[\w.-]*", "a file name with no folder, such as main.py")
-        for key in ("requires", "bin", "paths", "overlays"):
+        for key in ("requires", "paths", "overlays"):
             expect(key, getattr(self, key), r"/[^\0:]+", "an absolute path")
+        expect("bin", self.bin, r"(\{home\})?/[^\0:]+", "an absolute path, or one below {home}")
         expect("mounts", [*self.mounts, *self.mounts.values()], r"/[^\0]+", "an absolute path")
         expect("root", [self.root], r"(/[^\0]+)?", "an absolute path")
         for key in ("env", "shared_env"):

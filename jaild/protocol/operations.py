@@ -45,6 +45,7 @@ class Run(UserOperation, kw_only=True):
     timeout: Seconds | None = None
     max_timeout: Seconds | None = None  # this and the next can only lower the policy's
     max_inline: Annotated[int, Meta(ge=1)] | None = None
+    save_over: Annotated[int, Meta(ge=1)] | None = None  # also save a longer stream that fits inline
     context: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
     scratch: bool = False  # no workspace
     stream: bool = False  # output travels as Chunks

@@ -26,10 +26,12 @@ class LanguageInfo(Struct):
     version: str | None
     packages: tuple[str, ...]
     note: str = ""
+    libraries: dict[str, str] = {}  # name: version
 
 
 class ListedLanguage(LanguageInfo):
     version_of: str = ""  # the package from which the client reads `version`
+    host_packages: bool = False  # the caller's policy keeps the host's own libraries
 
 
 class Usage(Struct):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from pystemd.dbusexc import DBusBaseError, DBusError, DBusNoSuchUnitError
+from pystemd.dbusexc import DBusBaseError, DBusError, DBusNoSuchUnitError, DBusUnknownPropertyError
 from pystemd.dbuslib import DBus, apply_signature
 from pystemd.systemd1.unit_signatures import KNOWN_UNIT_SIGNATURES, signature_array
 
@@ -20,6 +20,7 @@ KNOWN_UNIT_SIGNATURES.update({b"PIDs": b"au", b"OOMPolicy": b"s", b"StopPropagat
 
 _ORDER: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
 _MANAGER = (b"org.freedesktop.systemd1", b"/org/freedesktop/systemd1", b"org.freedesktop.systemd1.Manager")
+_OWN_SCOPE = (_MANAGER[0], b"/org/freedesktop/systemd1/unit/init_2escope", b"org.freedesktop.DBus.Properties")
 _NO_AUXILIARY_UNITS = [(ord("a"), b"(sa(sv))"), (-1, None)]
 
 
@@ -33,9 +34,19 @@ class Bus:
         self._bus.open()
         try:
             self._bus.match_signal(*_MANAGER, b"JobRemoved", self._callback)
+            self._oom_policy = self._scopes_have(b"OOMPolicy")  # from systemd 253, and some earlier distributions
         except DBusBaseError:
             self._bus.close()
             raise
+
+    def _scopes_have(self, name: bytes) -> bool:
+        try:
+            self._bus.call_method(
+                *_OWN_SCOPE, b"Get", apply_signature(b"ss", [b"org.freedesktop.systemd1.Scope", name])
+            )
+        except DBusUnknownPropertyError:
+            return False
+        return True
 
     def fileno(self) -> int:
         if (fd := int(self._bus.get_fd())) < 0:
@@ -75,6 +86,8 @@ class Bus:
             self._call(b"SetUnitProperties", apply_signature(b"sb", [order.unit, True]) + signature_array(limits))
             return None
         more = _scope_properties(order) if isinstance(order, StartScope) else {"Description": "jaild jails"}
+        if isinstance(order, StartScope) and self._oom_policy:
+            more["OOMPolicy"] = "continue"  # init must outlive the program, or the counters vanish unread
         arguments = apply_signature(b"ss", [order.unit, "fail"]) + signature_array(more | limits)
         return self._call(b"StartTransientUnit", arguments + _NO_AUXILIARY_UNITS)
 
@@ -94,7 +107,6 @@ def _scope_properties(order: StartScope) -> dict[str, Any]:
         "Slice": order.slice,
         "PIDs": [order.pid],
         "CPUQuotaPerSecUSec": order.cpu_percent * 10_000,
-        "OOMPolicy": "continue",  # init must outlive the program, or the counters vanish unread
         "KillSignal": int(signal.SIGKILL),
         "CollectMode": "inactive-or-failed",
         **dict.fromkeys(("StopPropagatedFrom", "Before") if order.stops_with else (), order.stops_with),

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from jaild.policy.languages import Language, Languages
@@ -38,9 +39,8 @@ class Environment:
             "{home}": home,
         }
         installed = languages.installed.values()
-        toolchains = dict.fromkeys([*language.bin, *(path for each in installed for path in each.bin)])
         env = {
-            "PATH": ":".join([*toolchains, "{home}/.local/bin:/usr/local/bin:/usr/bin:/bin:{home}/node_modules/.bin"]),
+            "PATH": _search_path(language, installed),
             "HOME": home,
             "USER": "sandbox",
             "LOGNAME": "sandbox",
@@ -76,6 +76,14 @@ class Environment:
             for placeholder, value in self._values.items():
                 text = text.replace(placeholder, value)
         return text
+
+
+def _search_path(language: Language, installed: Iterable[Language]) -> str:
+    """What a user installs in ~/.local wins over other toolchains. Tools' own folders in the workspace come last."""
+    folders = [*language.bin, "{home}/.local/bin", *(path for each in installed for path in each.bin)]
+    last = [path for path in folders if path.startswith("{home}") and path != "{home}/.local/bin"]
+    first = [path for path in folders if path not in last]
+    return ":".join(dict.fromkeys([*first, "/usr/local/bin:/usr/bin:/bin:{home}/node_modules/.bin", *last]))
 
 
 def _database(policy: Policy) -> dict[str, str]:

@@ -86,7 +86,9 @@ class Calls:
         if call.stream:
             return Forward(client.channel, None if call.terminal else limits.output)
         inline = max(limits.inline_output, _SCRATCH_INLINE) if call.scratch else limits.inline_output
-        return Capture(self._outputs, session.workspace.id, min(inline, call.max_inline or inline), limits.output)
+        inline = min(inline, call.max_inline or inline)
+        save_over = min(inline, call.save_over or inline)
+        return Capture(self._outputs, session.workspace.id, inline, save_over, limits.output)
 
 
 def _order(environment: Environment, call: Run, source: orders.Source, timeout: float) -> orders.Start:
@@ -134,5 +136,5 @@ def _output_notes(stdout: Output, stderr: Output) -> list[str]:
             rest = "The output store had no room for the rest; write it to a file in the workspace instead."
             if output.file:
                 rest = f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
-            notes.append(f"{name} was {Size(output.size)}, so only its start and end are shown. {rest}")
+            notes.append(f"{name} was {Size(output.size)}, so it is shortened here. {rest}")
     return notes

@@ -16,8 +16,9 @@ _BATCH = 512 << 10
 
 
 class _Stream:
-    def __init__(self, store: OutputStore, workspace: int, name: str, inline: int) -> None:
+    def __init__(self, store: OutputStore, workspace: int, name: str, inline: int, save_over: int) -> None:
         self._store, self._workspace, self._name, self._inline = store, workspace, name, inline
+        self._save_over, self._half = save_over, (inline + 1) // 2
         self._head = self._tail = b""
         self._saving = True
         self._saved = 0
@@ -29,12 +30,11 @@ class _Stream:
         self.unsaved += data
 
     async def save(self) -> None:
-        if self.size <= self._inline or not self.unsaved:
+        if self.size <= self._save_over or not self.unsaved:
             return
         data, self.unsaved = self.unsaved, bytearray()
-        half = (self._inline + 1) // 2
-        self._head = self._head or bytes(data[: self._inline - half])
-        self._tail = (self._tail + data[-half:])[-half:]
+        self._head += data[: self._inline - len(self._head)]
+        self._tail = (self._tail + data[-self._half :])[-self._half :]
         if self._saving and await self._store.reserve(self._workspace, len(data)):
             self._saved += len(data)
             with suppress(OSError):
@@ -51,9 +51,12 @@ class _Stream:
             file.write(data)
 
     def result(self) -> Output:
-        if self.size <= self._inline:
+        if self.size <= self._save_over:
             return Output(bytes(self.unsaved), size=self.size)
-        return Output(self._head, self._tail, self.size, f"{OUTPUT_DIRECTORY}/{self._name}" if self._saving else None)
+        file = f"{OUTPUT_DIRECTORY}/{self._name}" if self._saving else None
+        if self.size <= self._inline:
+            return Output(self._head, b"", self.size, file)
+        return Output(self._head[: self._inline - self._half], self._tail, self.size, file)
 
     def close(self) -> None:
         if self._saved:
@@ -61,9 +64,11 @@ class _Stream:
 
 
 class Capture:
-    def __init__(self, store: OutputStore, workspace: int, inline: int, limit: int) -> None:
+    def __init__(self, store: OutputStore, workspace: int, inline: int, save_over: int, limit: int) -> None:
         name = os.urandom(4).hex()
-        self._streams = [_Stream(store, workspace, f"{name}.{kind}", inline) for kind in ("stdout", "stderr")]
+        self._streams = [
+            _Stream(store, workspace, f"{name}.{kind}", inline, save_over) for kind in ("stdout", "stderr")
+        ]
         self._limit = limit
 
     def write(self, stream: int, data: bytes) -> bool:

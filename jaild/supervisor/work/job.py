@@ -117,7 +117,7 @@ class Job:
 
     async def write(self, data: bytes, eof: bool) -> JobInfo:
         if self.context is not None:
-            message = "That is a context. Send it code with execute_code and its context name."
+            message = "That is a context. Send it code with execute_code or run_shell_command, and its context name."
             raise JaildError("invalid_argument", message)
         if self.terminal and eof:  # Ctrl-D ends the input only at the start of a line
             data += b"\x04" if data[-1:] in (b"", b"\n", b"\r") else b"\x04\x04"

@@ -1,6 +1,7 @@
 """The service itself: who it takes the caller for, its languages and its policies."""
 
 from jaild import __version__
+from jaild.protocol.identity import DEFAULT_USER
 from jaild.protocol.operations import Identify, ListLanguages, Reload
 from jaild.protocol.results import Identity, ListedLanguage
 from jaild.supervisor.api.call import Call
@@ -12,9 +13,19 @@ async def identify(call: Call, operation: Identify) -> Identity:
 
 async def list_languages(call: Call, operation: ListLanguages) -> list[ListedLanguage]:
     await call.service.settings.notice_new_toolchains()
-    languages = call.service.settings.languages
+    settings, caller = call.service.settings, call.caller
+    languages, policy = settings.languages, settings.config.policy_for(caller.tenant, caller.pinned or DEFAULT_USER)
     return [
-        ListedLanguage(name, each.aliases, name in languages.installed, None, each.packages, each.note, each.version_of)
+        ListedLanguage(
+            name,
+            each.aliases,
+            name in languages.installed,
+            None,
+            each.packages,
+            each.note,
+            version_of=each.version_of,
+            host_packages=name in policy.system.host_packages,
+        )
         for name, each in languages.all.items()
     ]
 
