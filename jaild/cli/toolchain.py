@@ -61,6 +61,8 @@ def _describe(language: Language, recipe: Recipe) -> dict[str, object]:
 
 
 def _source(language: Language, recipe: Recipe) -> str:
+    if recipe.pip:
+        return "distribution, PyPI"
     if recipe.conda or recipe.npm:
         return "conda-forge" if recipe.conda else "npm"
     if recipe.root and language.root:

@@ -5,25 +5,21 @@ import json
 import os
 from collections.abc import Sequence
 
-from jaild.admin.toolchains import apt
+from jaild.admin.toolchains import pip
 from jaild.admin.toolchains.commands import run, say
 
 RATTLER = "py-rattler==0.30.0"
-_PYTHON = "/usr/bin/python3"
 _SCRIPT = f"{os.path.dirname(os.path.abspath(__file__))}/conda_script.py"
 
 
 def install(pins: Sequence[str], dependencies: bool, prefix: str, scratch: str) -> dict[str, str]:
     """Install into `prefix`, and return the version of every package there."""
-    apt.install(["python3-pip"])
+    pip.unpack([RATTLER], f"{scratch}/rattler", scratch)
     channel = os.environ.get("JAILD_CONDA_CHANNEL") or "conda-forge"
     say(f"installing {' '.join(pins)} from conda-forge")
-    pip = [_PYTHON, "-I", "-m", "pip", "install", "--quiet", "--root-user-action=ignore", "--only-binary=:all:"]
-    cure = "Check that pip can reach its index."
-    run([*pip, "--target", f"{scratch}/rattler", RATTLER], cure, title=f"pip install {RATTLER}")
     run(
         [
-            _PYTHON,
+            pip.PYTHON,
             "-s",
             "-P",
             _SCRIPT,

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import msgspec
 
 from jaild import locations
-from jaild.admin.toolchains import apt, conda, debian_root, npm, store
+from jaild.admin.toolchains import apt, conda, debian_root, npm, pip, store
 from jaild.admin.toolchains.commands import run, say
 from jaild.admin.toolchains.recipe import Recipe, Toolchains
 from jaild.client import versions
@@ -45,7 +45,7 @@ def install(languages: Toolchains, language: Language, force: bool = False) -> N
         return
     if recipe.root and (not apt.missing(recipe.root.packages) or all(map(apt.offers, recipe.root.packages))):
         apt.install(recipe.root.packages)
-    elif recipe.conda or recipe.npm or recipe.root or recipe.prepare:
+    elif recipe.has_folder():
         with store.building(language.name) as (prefix, scratch):
             packages = _fetch(recipe, prefix, scratch)
             for command in recipe.commands:
@@ -63,6 +63,8 @@ def _fetch(recipe: Recipe, prefix: str, scratch: str) -> dict[str, str]:
         packages |= conda.install(recipe.conda, recipe.conda_dependencies, prefix, scratch)
     if recipe.npm:
         packages |= npm.install(recipe.npm, prefix, scratch)
+    if recipe.pip:
+        packages |= pip.install(recipe.pip, f"{prefix}/site", scratch)
     if recipe.root:
         packages |= debian_root.install(recipe.root, prefix, scratch)
     return packages
@@ -88,10 +90,12 @@ def _digest(languages: Toolchains, language: Language) -> str:
     recipe = languages.recipes[language.name]
     named = re.findall(r"\$RUNNERS\"?/([\w./-]+)", recipe.prepare)
     runners = [pathlib.Path(locations.RUNNERS, name) for name in named]
-    compilers = [languages.all[need] for need in recipe.needs] + ([language] if recipe.apt and not recipe.conda else [])
+    from_apt = recipe.apt and not (recipe.conda or recipe.pip)
+    compilers = [languages.all[need] for need in recipe.needs] + ([language] if from_apt else [])
     inputs = [
         recipe,
         [runner.read_bytes() for runner in runners if runner.is_file()],
         [versions.package_version(other.name, other.version_of) for other in compilers if recipe.prepare],
+        *([pip.interpreter()] if recipe.pip else []),
     ]
     return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
