@@ -3,6 +3,9 @@ import click
 from jaild import __version__
 from jaild.admin.install import access, layout
 from jaild.admin.install.install import install
+from jaild.admin.toolchains.batch import upgrade_languages
+from jaild.errors import JaildError
+from jaild.policy.config import load_config
 
 
 @click.command("install")
@@ -13,9 +16,13 @@ def command(grant: tuple[str, ...], revoke: tuple[str, ...], bind: str | None) -
     """Install this copy of jaild as a systemd service, or upgrade to it.
 
     It restarts the service, which ends running calls and jobs. If the new one cannot run code, the previous one is
-    put back. Earlier --for and --http choices are kept.
+    put back. Earlier --for and --http choices are kept. Then it brings the installed toolchains up to date.
     """
     install(grant, revoke, bind)
+    try:
+        upgrade_languages(load_config().languages)
+    except JaildError as error:  # the service runs with the toolchains that it had, also on a host with no network
+        click.echo(f"jaild: {error.message}", err=True)
     click.echo(f"jaild {__version__} is running. `jaild doctor` proves each layer.")
     click.echo(f"Accounts with access: {', '.join(['root', *access.listed()])}, and the group jaild.")
     if bind:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from jaild.admin.doctor import cures, isolation
+from jaild.admin.doctor import cures, isolation, stack
 from jaild.admin.doctor.findings import Finding, judge
 from jaild.client import Client, RunResult
 from jaild.errors import JaildError
@@ -45,6 +45,7 @@ async def examine(client: Client) -> AsyncIterator[Finding]:
                 yield await _attempt(name, check)
             else:
                 yield Finding(name, "skipped", f"its value is known only once the {workspace.name} layer works")
+    yield stack.assess()
     with suppress(JaildError):
         await client.stop_session(user=USER)
         await client.purge_user(USER)  # only root may; any other account keeps one empty workspace

@@ -32,13 +32,14 @@ def install(wanted: Iterable[str]) -> None:
             "unavailable", f"This host has no apt-get. Install your distribution's equivalents of {', '.join(absent)}."
         )
     packages = [_choose(entry) for entry in absent]
-    say(f"installing {' '.join(packages)} from the distribution")
+    named = " ".join(packages) if len(packages) <= 4 else f"{' '.join(packages[:3])} and {len(packages) - 3} more"
+    say(f"installing {named} from the distribution")
     command = [*_APT_GET, "--no-install-recommends", "--no-remove", "install", *packages]
     env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     # The slow half is safe to interrupt. It fails at once while another apt runs; the second half waits for that.
     with contextlib.suppress(JaildError):
         run([*command, "--download-only"], "", env=env)
-    cure = "Its message is above. If dpkg was interrupted earlier, run `dpkg --configure -a` and try again."
+    cure = "If dpkg was interrupted earlier, run `dpkg --configure -a` and try again."
     run(command, cure, env=env, title="apt-get install", interruptible=False)
 
 

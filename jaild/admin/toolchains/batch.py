@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterable
 
+from jaild import locations
 from jaild.admin.toolchains import store
 from jaild.admin.toolchains.commands import say
 from jaild.admin.toolchains.install import in_order, install
@@ -39,6 +40,13 @@ def install_languages(directory: str, names: Iterable[str], *, everything: bool,
         raise JaildError(
             "unavailable", f"Not installed: {', '.join(failed)}. Mend the cause above, then run `{again}`."
         )
+
+
+def upgrade_languages(directory: str) -> None:
+    """Bring Python, the shell and every toolchain that was built here up to this release's recipes."""
+    known = Languages(directory)
+    built = [name for name in known.all if os.path.islink(f"{locations.TOOLCHAINS}/{name}")]
+    install_languages(directory, ["python", known.shell.name, *built], everything=False, force=False)
 
 
 def _confirm(language: Language) -> None:

@@ -19,13 +19,13 @@ async def _install(channel: str, prefix: str, scratch: str, mode: str, *pins: st
         names = {pin.partition("=")[0] for pin in pins}
         records = [record for record in records if record.name.normalized in names]
     megabytes = sum(record.size or 0 for record in records) >> 20
-    print(f"jaild: downloading {len(records)} package(s), {megabytes} MiB", file=sys.stderr, flush=True)
+    print(f"downloading {len(records)} package(s), {megabytes} MiB", file=sys.stderr, flush=True)
     await rattler.install(
         records,
         prefix,
         cache_dir=pathlib.Path(scratch, "packages"),
         execute_link_scripts=False,
-        show_progress=sys.stderr.isatty(),
+        show_progress=False,
     )
 
 

@@ -41,7 +41,7 @@ def install(languages: Toolchains, language: Language, force: bool = False) -> N
     for path, package in recipe.apt_unless.items():
         if not os.path.exists(path):
             apt.install([package])
-    if not force and versions.receipt(language.name).recipe == _digest(languages, language):
+    if not force and is_built(languages, language):
         return
     if recipe.root and (not apt.missing(recipe.root.packages) or all(map(apt.offers, recipe.root.packages))):
         apt.install(recipe.root.packages)
@@ -55,6 +55,11 @@ def install(languages: Toolchains, language: Language, force: bool = False) -> N
                 _prepare(language, recipe, prefix, scratch)
             receipt = versions.Receipt(_digest(languages, language), packages)
             pathlib.Path(prefix, versions.RECEIPT).write_bytes(msgspec.json.encode(receipt))
+
+
+def is_built(languages: Toolchains, language: Language) -> bool:
+    """Whether the language has a folder, made from today's recipe for today's host."""
+    return versions.receipt(language.name).recipe == _digest(languages, language)
 
 
 def _fetch(recipe: Recipe, prefix: str, scratch: str) -> dict[str, str]:
@@ -78,7 +83,7 @@ def _prepare(language: Language, recipe: Recipe, prefix: str, scratch: str) -> N
     env |= {"PREFIX": prefix, "RUNNERS": locations.RUNNERS, "TOOLCHAINS": locations.TOOLCHAINS}
     run(
         ["/bin/sh", "-euc", recipe.prepare],
-        "Its message is above; nothing was changed. Check the free disk space and try again.",
+        "Nothing was changed. Check the free disk space and try again.",
         env=env,
         cwd=home,
         title=f"The prepare script of {language.name}",

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 from jaild import locations
-from jaild.admin.toolchains.commands import run, say
+from jaild.admin.toolchains.commands import log_path, run, say
 from jaild.errors import JaildError
 
 
@@ -59,8 +59,10 @@ def building(name: str) -> Iterator[tuple[str, str]]:
 def _sweep() -> None:
     live = {os.path.realpath(f"{locations.TOOLCHAINS}/{name}") for name in os.listdir(locations.TOOLCHAINS)}
     for name in os.listdir(_builds()):
-        if name != "lock" and (path := f"{_builds()}/{name}") not in live:
+        if os.path.isdir(path := f"{_builds()}/{name}") and path not in live:
             shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(log_path())
 
 
 def _publish(prefix: str) -> None:
