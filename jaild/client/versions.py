@@ -2,6 +2,8 @@
 
 import fnmatch
 import functools
+import glob
+import os
 import re
 
 import msgspec
@@ -10,6 +12,7 @@ from jaild import locations
 from jaild.protocol.results import LanguageInfo, ListedLanguage
 
 RECEIPT = "receipt.json"
+_HOSTS_PYTHON_PACKAGES = ("/usr/local/lib/python3*/dist-packages", "/usr/lib/python3/dist-packages")
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -19,7 +22,24 @@ class Receipt(msgspec.Struct, frozen=True):
 
 def with_version(listed: ListedLanguage) -> LanguageInfo:
     found = version(listed.name, listed.version_of) if listed.available else None
-    return LanguageInfo(listed.name, listed.aliases, listed.available, found, listed.packages, listed.note)
+    info = LanguageInfo(listed.name, listed.aliases, listed.available, found, listed.packages, listed.note)
+    if listed.available and listed.version_of == "python3":
+        info.libraries = _python_libraries(listed)
+        if missing := [name for name in listed.packages if name not in info.libraries]:
+            info.packages = tuple(info.libraries)
+            info.note = f"{listed.note} Not installed: {', '.join(missing)}.".lstrip()
+    return info
+
+
+def _python_libraries(listed: ListedLanguage) -> dict[str, str]:
+    """The versions in the folders that the caller's jails show."""
+    own = f"{locations.toolchain(listed.name)}/site"
+    found: dict[str, str] = {}
+    for folder in [glob.escape(own)] if os.path.isdir(own) and not listed.host_packages else _HOSTS_PYTHON_PACKAGES:
+        for path in glob.glob(f"{folder}/*-*.*-info"):  # numpy-2.4.6.dist-info, or Pillow-9.4.0.egg-info
+            name, number, *_ = os.path.splitext(os.path.basename(path))[0].split("-")
+            found.setdefault(name.lower(), number)
+    return {name: found[key] for name in listed.packages if (key := name.lower().replace("-", "_")) in found}
 
 
 def version(toolchain: str, wanted: str) -> str | None:

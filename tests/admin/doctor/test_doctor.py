@@ -22,6 +22,7 @@ LAYERS = [
     "memory",
     "tasks",
     "cpu",
+    "python",
 ]
 
 

@@ -46,7 +46,7 @@ class Host:
         return next(row for row in json.loads(self.run("list", "--json")[0]) if row["name"] == name)
 
     def builds(self) -> list[str]:
-        return [name for name in os.listdir(self.toolchains / ".builds") if name != "lock"]
+        return [name for name in os.listdir(self.toolchains / ".builds") if name not in ("lock", "install.log")]
 
     def start_stuck(self) -> tuple[subprocess.Popen[str], int]:
         """An install that is in the middle of its prepare script, and the pid of that script's child."""
