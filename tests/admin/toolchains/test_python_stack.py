@@ -46,9 +46,8 @@ def test_the_hosts_sitecustomize_never_runs(mcp, python):
 
 
 def test_the_distributions_own_programs_keep_their_modules(mcp):
-    mcp.sh("PYTHONINSPECT=1 /usr/bin/py3versions -d <<<'print(sys.path[-1])' 2>/dev/null | tail -1").prints(
-        "/opt/distribution-python\n"
-    )
+    mcp.sh("echo text | /usr/bin/chardetect --minimal").prints("ascii\n")
+    mcp.python("import chardet").has(status="error")
 
 
 @pytest.mark.parametrize(
