@@ -1,5 +1,6 @@
 """Writes the working directory as a POSIX (pax) tar archive."""
 
+import copy
 import errno
 import os
 import stat
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import BinaryIO
 
-from .report import Notes
+from .report import Notes, shown
 
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -16,6 +17,8 @@ _TYPES = {
     stat.S_IFLNK: tarfile.SYMTYPE,
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+_SIZE, _CHECKSUM = slice(124, 136), slice(148, 156)  # in a header
 _LARGE_HOLES = 1 << 20  # fewer are written out as zeros, which every reader understands
 
 
@@ -24,14 +27,17 @@ def pack(archive: BinaryIO, notes: Notes) -> None:
     for path, name, info in _walk():
         kind = _TYPES.get(stat.S_IFMT(info.st_mode))
         if kind is None:
-            notes.skipped(path, "a socket or a device")
+            notes.left_out(f"{shown(path)}, which is a socket or a device")
             continue
         member = tarfile.TarInfo(path)
         member.type, member.mode, member.mtime = kind, stat.S_IMODE(info.st_mode), info.st_mtime_ns // 10**9
         if info.st_mtime_ns % 10**9:
             member.pax_headers = {"mtime": f"{Decimal(info.st_mtime_ns).scaleb(-9):f}"}
-        if member.isreg():
-            member.mode &= ~(stat.S_ISUID | stat.S_ISGID)  # root may unpack this, and a guest chose the bytes
+        if member.isreg() and member.mode & _SET_ID:
+            member.mode &= ~_SET_ID  # root may unpack this, and a guest chose the bytes
+            notes.left_out(f"the setuid or setgid bit of {shown(path)}")
+        if os.listxattr(name, follow_symlinks=False):
+            notes.left_out(f"the extended attributes of {shown(path)}")
         if not member.isdir() and info.st_nlink > 1 and first_names.setdefault(info.st_ino, path) != path:
             member.type, member.linkname = tarfile.LNKTYPE, first_names[info.st_ino]
         elif member.issym():
@@ -76,13 +82,26 @@ def _write_file(archive: BinaryIO, member: tarfile.TarInfo, name: str, info: os.
             member.pax_headers = {**member.pax_headers, **{f"GNU.sparse.{key}": text for key, text in sparse.items()}}
             member.name = f"GNUSparseFile.0/{info.st_ino}"
         member.size = len(table) + sum(length for _, length in extents)
-        archive.write(member.tobuf(tarfile.PAX_FORMAT) + table)
+        archive.write(sparse_header(member) + table if table else member.tobuf(tarfile.PAX_FORMAT))
         for start, length in extents:
             for at in range(start, start + length, 1 << 20):
                 wanted = min(1 << 20, start + length - at)
                 if archive.write(os.pread(file.fileno(), wanted, at)) != wanted:
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
         archive.write(bytes(-member.size % tarfile.BLOCKSIZE))
+
+
+def sparse_header(member: tarfile.TarInfo) -> bytes:
+    """From 8 GiB up, the stored size is in base 256. Python would take a pax record of it for the file's real size."""
+    if member.size < 8 << 30:
+        return member.tobuf(tarfile.PAX_FORMAT)
+    empty = copy.copy(member)
+    empty.size = 0
+    blocks = empty.tobuf(tarfile.PAX_FORMAT)
+    header = bytearray(blocks[-tarfile.BLOCKSIZE :])
+    header[_SIZE], header[_CHECKSUM] = b"\x80" + member.size.to_bytes(11, "big"), b" " * 8
+    header[_CHECKSUM] = b"%06o\0 " % sum(header)
+    return blocks[: -tarfile.BLOCKSIZE] + header
 
 
 def _data_in(fd: int) -> Iterator[tuple[int, int]]:

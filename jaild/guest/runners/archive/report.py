@@ -13,18 +13,18 @@ class Failure(Exception):
 
 
 def shown(name: str) -> str:
-    return ascii(name[:120])
+    return ascii(name)[:240]
 
 
 class Notes:
     def __init__(self) -> None:
         self._count = 0
 
-    def skipped(self, name: str, what: str) -> None:
+    def left_out(self, what: str) -> None:
         self._count += 1
         if self._count <= _MAX_NOTES:
-            print(f"Left out {shown(name)}, which is {what}.", file=sys.stderr)
+            print(f"Left out {what}.", file=sys.stderr)
 
     def finish(self) -> None:
         if self._count > _MAX_NOTES:
-            print(f"Left out {self._count - _MAX_NOTES} more special files.", file=sys.stderr)
+            print(f"Left out {self._count - _MAX_NOTES} more special files or attributes.", file=sys.stderr)

@@ -39,6 +39,8 @@ def unpack(source: io.BufferedReader, notes: Notes) -> None:
         with tarfile.open(fileobj=_decompressed(source), mode="r|", tarinfo=_Member, bufsize=1 << 16) as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
+                if member.sparse is not None:
+                    _mend_sparse(archive, member)
                 if not (parts := _parts(member.name)):
                     continue
                 with _naming(member.name):
@@ -59,6 +61,19 @@ def unpack(source: io.BufferedReader, notes: Notes) -> None:
         with _folder(parts[:-1]) as parent:
             os.utime(parts[-1], ns=(mtime, mtime), dir_fd=parent)
             os.chmod(parts[-1], mode, dir_fd=parent)
+
+
+def _mend_sparse(archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+    """tarfile lets the pax records of the stored size and name, which large files have, override the real ones."""
+    extents: Any = member.sparse
+    records = member.pax_headers
+    member.name = records.get("GNU.sparse.name", member.name)
+    member.size = int(records.get("GNU.sparse.realsize", records.get("GNU.sparse.size", member.size)))
+    if any(start < 0 or length < 0 or start + length > member.size for start, length in extents):
+        raise ValueError("a sparse file's data lies outside it")
+    if "size" in records:
+        stored = sum(length for _, length in extents)
+        archive.offset = member.offset_data + stored + -stored % tarfile.BLOCKSIZE
 
 
 def _decompressed(source: io.BufferedReader) -> Any:
@@ -122,8 +137,10 @@ def _folder(parts: tuple[str, ...]) -> Iterator[int]:
 
 def _create(archive: tarfile.TarFile, member: tarfile.TarInfo, parts: tuple[str, ...], notes: Notes) -> None:
     if not (member.isdir() or member.isreg() or member.issym() or member.islnk() or member.isfifo()):
-        notes.skipped(member.name, "a device or of an unknown type")
+        notes.left_out(f"{shown(member.name)}, which is a device or of an unknown type")
         return
+    if any(".xattr." in key or ".acl." in key for key in member.pax_headers):
+        notes.left_out(f"the extended attributes of {shown(member.name)}")
     name = parts[-1]
     with _folder(parts if member.isdir() else parts[:-1]) as parent:
         if member.isdir() or (member.islnk() and _parts(member.linkname) == parts):
