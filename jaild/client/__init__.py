@@ -3,6 +3,7 @@
 Every refusal is a `JaildError`. A run that fails is not one: see its result's `status`.
 """
 
+from jaild.client.files import FileMethods, Replacements
 from jaild.client.operator import OperatorMethods
 from jaild.client.user import UserMethods
 from jaild.errors import JaildError
@@ -41,6 +42,7 @@ __all__ = [
     "Listing",
     "Output",
     "PackedImage",
+    "Replacements",
     "Resize",
     "RunResult",
     "SavedWorkspace",
@@ -53,5 +55,5 @@ __all__ = [
 ]
 
 
-class Client(UserMethods, OperatorMethods):
+class Client(UserMethods, FileMethods, OperatorMethods):
     """Connects on first use, and again after the supervisor restarts. Any number of tasks may share one."""

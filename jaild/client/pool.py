@@ -55,6 +55,23 @@ class Pool:
             raise JaildError(answer.code, answer.message)
         return answer.result
 
+    async def begin(self, request: Request) -> tuple[Channel, bytes]:
+        """For a request that answers with one Chunk, and lasts until the caller closes its connection."""
+        channel = await self._connection()
+        try:
+            with suppress(EOFError):
+                await channel.send(request)
+            with suppress(EOFError, framing.ProtocolError):
+                match await channel.receive(_MESSAGE):
+                    case Chunk(data=data):
+                        return channel, data
+                    case Refusal(code=code, message=message):
+                        raise JaildError(code, message)
+            raise JaildError("sandbox_error", "The supervisor stopped during this call. Call again.")
+        except BaseException:
+            channel.close()
+            raise
+
     async def _connection(self) -> Channel:
         while self._idle:
             if not (channel := self._idle.pop()).hung_up():

@@ -46,6 +46,9 @@ class Requester:
     async def _request(
         self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
     ) -> T:
+        return decode(await self._pool.exchange(self._envelope(operation), source, sink), result)
+
+    def _envelope(self, operation: op.Operation) -> envelope.Request:
         try:
             encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
             request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token)
@@ -53,7 +56,19 @@ class Requester:
         except (UnicodeEncodeError, OverflowError):
             message = "A name or path is not valid Unicode, or a number is too large. Correct it and call again."
             raise JaildError("invalid_argument", message) from None
-        return decode(await self._pool.exchange(request, source, sink), result)
+        return request
+
+
+def within(name: str, value: str | bytes, limit: int) -> bytes:
+    """An argument as bytes, if it is within its limit."""
+    try:
+        data = value.encode() if isinstance(value, str) else value
+    except UnicodeEncodeError:
+        raise JaildError("invalid_argument", f"{name} holds a lone surrogate, which is not text. Remove it.") from None
+    if len(data) > limit:
+        cure = "Put the data in a workspace file instead, in pieces with write_file's append."
+        raise JaildError("too_large", f"{name} is {len(data)} bytes, over the limit of {limit >> 20} MiB. {cure}")
+    return data
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Literal
 
-from jaild.guest.directories import LEFT_OUT, Directories, TooMuch
+from jaild.guest import caches
+from jaild.guest.directories import Directories, TooMuch
 from jaild.guest.paths import printable
 from jaild.linux import syscalls as linux
 from jaild.protocol.files import Changes, ListChanges
@@ -47,13 +48,17 @@ class Tracker:
     def changes(self, request: ListChanges) -> Changes:
         self._drain()
         found: set[str] = set()
+        cached: dict[str, bool] = {}
         complete = True
         try:
             for path, since in self._candidates(request):
-                if path not in found and self._changed_since(path, since):
-                    found.add(path)
-                    if len(found) > _LOG_ENTRIES:
-                        raise TooMuch
+                try:
+                    if path not in found and not self._in_a_cache(path, cached) and self._changed_since(path, since):
+                        found.add(path)
+                except OSError:  # it lies in a closed directory, or too deep
+                    complete = False
+                if len(found) > _LOG_ENTRIES:
+                    raise TooMuch
         except TooMuch:
             complete = False
         shown, room = [], _MAX_TEXT
@@ -75,9 +80,22 @@ class Tracker:
         if self._whole_since >= request.monotonic_ns:
             yield from ((path, began - _TICK_NS) for path in self._directories.files_below("", deadline))
 
+    def _in_a_cache(self, path: str, known: dict[str, bool]) -> bool:
+        """Asked only now, as the file that marks a virtual environment may be written after the others."""
+        folder = ""
+        for name in path.split("/")[:-1]:
+            if (folder := f"{folder}/{name}") not in known:
+                known[folder] = caches.is_cache(self._home + folder)
+            if known[folder]:
+                return True
+        return False
+
     def _changed_since(self, path: str, ctime: int) -> bool:
-        info = self._stat(path)
-        return bool(info and (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)) and info.st_ctime_ns >= ctime)
+        try:
+            info = os.lstat(f"{self._home}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)) and info.st_ctime_ns >= ctime
 
     def _stat(self, path: str) -> os.stat_result | None:
         try:
@@ -117,7 +135,7 @@ class Tracker:
 
     def _record(self, mask: int, by_worker: bool, inode: int, name: str, deadline: float) -> None:
         is_directory = mask & linux.FAN_ONDIR
-        if (by_worker and not is_directory) or not name or name in LEFT_OUT:
+        if (by_worker and not is_directory) or not name:
             return
         if name == ".":
             self._directories.mode_changed(inode, deadline)
@@ -126,6 +144,8 @@ class Tracker:
         if parent is None:
             return
         path = parent + name
+        if is_directory and caches.is_named_as_one(path):
+            return
         if not is_directory:
             self._remember(path, "closed" if mask == linux.FAN_CLOSE_WRITE else "written")
         elif mask & linux.FAN_MOVED_TO:

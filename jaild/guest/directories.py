@@ -6,14 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-# Nothing in these is tracked: caches, and the trees that package managers and git keep for themselves.
-LEFT_OUT = frozenset(
-    {
-        *("__pycache__", ".cache", ".npm", ".ipynb_checkpoints"),
-        *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
-        *(".git", "node_modules", "site-packages"),
-    }
-)
+from jaild.guest import caches
+
 _BUDGET = 32 << 20
 _ENTRY_BYTES = 150
 
@@ -67,7 +61,7 @@ class Directories:
                 for entry in self._entries(directory, deadline):
                     if not entry.is_dir(follow_symlinks=False):
                         yield directory + entry.name
-                    elif entry.name not in LEFT_OUT:
+                    elif not caches.is_cache(entry.path):
                         pending.append(f"{directory}{entry.name}/")
 
     def _walk(self, top: str, deadline: float) -> None:
@@ -81,7 +75,7 @@ class Directories:
                 self._unreadable.add(info.st_ino)
             with suppress(OSError):
                 for entry in self._entries(directory, deadline):
-                    if entry.is_dir(follow_symlinks=False) and entry.name not in LEFT_OUT:
+                    if entry.is_dir(follow_symlinks=False) and not caches.is_named_as_one(directory + entry.name):
                         pending.append(f"{directory}{entry.name}/")
 
     def _add(self, path: str) -> os.stat_result | None:

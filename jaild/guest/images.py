@@ -19,8 +19,9 @@ def read(home: str, request: ReadImage) -> Image:
         code, answer = _decode(fd)
     line, _, data = answer.partition(b"\n")
     match line.split():
-        case [b"PNG" | b"JPEG" as kind, width, height] if code == 0 and (width + height).isdigit():
-            return Image(data, "image/png" if kind == b"PNG" else "image/jpeg", int(width[:9]), int(height[:9]))
+        case [b"PNG" | b"JPEG" as kind, width, height, motion] if code == 0 and (width + height).isdigit():
+            size = int(width[:9]), int(height[:9])
+            return Image(data, "image/png" if kind == b"PNG" else "image/jpeg", *size, motion == b"animated")
     if code < 0:
         reason = "decoding it takes too much time or memory"
     else:

@@ -16,12 +16,14 @@ def place(home: str, source: Source, name: str) -> tuple[str, str | None]:
         try:
             with explained(source.save_as):
                 location = Location(home, source.save_as)
-                files.replace(location, source.code)
+                notes = files.replace(location, source.code)
         except JaildError as error:
             if error.code != "workspace_full":  # the code that frees the space must still run
                 raise
         else:
             saved = printable(location.absolute)
+            if notes:
+                write_scratch(f"{CODE_DIRECTORY}/.notes", "".join(f"{note}\n" for note in notes).encode())
             if code == source.code and location.absolute.endswith(source.extensions):
                 return location.absolute, saved
     path = f"{CODE_DIRECTORY}/{name}"

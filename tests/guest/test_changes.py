@@ -79,3 +79,17 @@ def test_a_change_is_found_after_the_kernel_s_queue_overflows(host, mcp):
         os.kill(pid, signal.SIGCONT)
     mcp.finish(call).has(filesChanged=["d/e/new"])
     mcp.sh("echo >d/e/next").has(filesChanged=["d/e/next"])
+
+
+def test_virtual_environments_and_tools_caches_are_left_out(mcp):
+    making = (
+        "mkdir -p a/any/bin target/debug .m2/x go/pkg/mod/m .cargo/registry; touch a/any/bin/pip target/debug/x; "
+        "sleep .1; touch a/any/pyvenv.cfg target/CACHEDIR.TAG .m2/x/y go/pkg/mod/m/f .cargo/{registry/c,config.toml}"
+    )
+    mcp.sh(making).has(filesChanged=[".cargo/config.toml"], notes=[])
+    mcp.sh("echo >a/any/bin/tool; mv a b").has(filesChanged=[])
+    mcp.sh("rm b/any/pyvenv.cfg; echo >b/any/bin/mine").has(filesChanged=["b/any/bin/mine"])
+
+
+def test_a_change_that_a_closed_folder_hides_is_not_passed_over_in_silence(mcp):
+    mcp.sh("mkdir d; echo >d/f; chmod 0 d").has(filesChanged=[]).notes("only some")

@@ -177,7 +177,7 @@ def test_a_huge_file_is_not_edited_or_read_whole(capped):
     mcp = capped.front_end
     mcp.sh(f"truncate -s {10 * MAX_EDIT} big").has(status="ok")
     mcp.call("edit_file", filepath="big", old_text="a", new_text="b").refused(code="too_large")
-    mcp.read("big").has(truncated=True, nextOffset=64 << 10)
+    assert 0 < mcp.read("big").has(truncated=True)["nextOffset"] <= 64 << 10
 
 
 def test_an_edit_cannot_multiply_a_file_past_the_limit(capped):

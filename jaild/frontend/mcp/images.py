@@ -5,17 +5,25 @@ import zlib
 from dataclasses import dataclass, field
 
 from jaild.client import Image, RunResult
-from jaild.errors import JaildError
+from jaild.errors import JaildError, quote
 from jaild.frontend.mcp.tool import Invocation, Json
 from jaild.protocol.orders import MAX_FIGURES
 
 MAX_SIDE = 1568
-_PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
-_SUFFIXES = (".png", ".jpg", ".jpeg")
+_PNG = b"\x89PNG\r\n\x1a\n"
+_SHOWN = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_NOT_SHOWN = (".svg", ".svgz", ".pdf", ".eps", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".ppm", ".pgm")
+_MAX_NAMED = 10
 
 
 def looks_like_image(start: bytes) -> bool:
-    return start.startswith((_PNG, _JPEG))
+    webp = start.startswith(b"RIFF") and start[8:12] == b"WEBP"
+    return webp or start.startswith((_PNG, b"\xff\xd8\xff", b"GIF87a", b"GIF89a"))
+
+
+def notes_on(image: Image, path: str) -> list[str]:
+    cure = "To see other frames, save them as PNG."
+    return [f"{quote(path)} is animated, and only its first frame is shown. {cure}"] if image.animated else []
 
 
 @dataclass
@@ -37,21 +45,30 @@ async def of_run(call: Invocation, run: RunResult) -> Gallery:
             gallery.add(Image(figure, "image/png", *size), None)
         else:
             gallery.notes.append("A figure was damaged, and is not shown. Call plt.show() again.")
-    paths = [path for path in run.files_changed or () if path.lower().endswith(_SUFFIXES)]
-    if run.status == "cancelled":  # reading a file would start the session that was just stopped
-        return gallery
-    for tried, path in enumerate(paths):
-        if len(gallery.blocks) == MAX_FIGURES or tried == 2 * MAX_FIGURES:
-            gallery.notes.append(f"A call shows at most {MAX_FIGURES} images; read_file shows the other image files.")
-            break
+    changed = run.files_changed or []
+    pending = [path for path in changed if path.lower().endswith(_SHOWN)]
+    tries = 0 if run.status == "cancelled" else 2 * MAX_FIGURES  # a read would start the session that was just stopped
+    while pending and tries and len(gallery.blocks) < MAX_FIGURES:
+        path, tries = pending.pop(0), tries - 1
         try:
             image = await call.client.read_image(f"./{path}" if path.startswith("~") else path, user=call.user)
         except JaildError as error:
-            gallery.notes.append(error.message)
+            gallery.notes.append(error.message if quote(path) in error.message else f"{quote(path)}: {error.message}")
         else:
             if image.data not in run.figures:  # saved, and shown too
                 gallery.add(image, path)
+                gallery.notes += notes_on(image, path)
+    if pending:
+        why = "The call was cancelled" if run.status == "cancelled" else f"A call shows at most {MAX_FIGURES} images"
+        gallery.notes.append(f"{why}, so use read_file to see {_named(pending)}.")
+    if others := [path for path in changed if path.lower().endswith(_NOT_SHOWN)]:
+        gallery.notes.append(f"Saved, but not in a format that can be shown: {_named(others)}. To see one, make a PNG.")
     return gallery
+
+
+def _named(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED} more in filesChanged" if len(paths) > _MAX_NAMED else ""
+    return ", ".join(quote(path, 100) for path in paths[:_MAX_NAMED]) + more
 
 
 def _png_size(data: bytes) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Decodes the PNG or JPEG on stdin, and prints "TYPE WIDTH HEIGHT" on one line and then an image of bounded size.
+"""Decodes the image on stdin, and prints "TYPE WIDTH HEIGHT MOTION" on a line and then a PNG or JPEG of bounded size.
 
 If it cannot, it prints the reason and exits with 1.
 """
@@ -20,12 +20,11 @@ _ADDRESS_SPACE = 1536 << 20
 _ORIENTATION = 0x112
 
 
-def scale(source: io.BufferedReader) -> tuple[str, tuple[int, int], bytes]:
-    image = Image.open(source, formats=("PNG", "JPEG"))
-    kind, size = "PNG" if image.format == "PNG" else "JPEG", image.size
+def scale(image: Any) -> tuple[str, tuple[int, int], bytes]:
+    kind, size = "JPEG" if image.format in ("JPEG", "MPO") else "PNG", image.size
     image.draft(None, (MAX_SIDE, MAX_SIDE))  # a JPEG can be decoded at a fraction of its size
     image.load()
-    plain = image.mode != "CMYK" and image.getexif().get(_ORIENTATION, 1) == 1
+    plain = image.format not in ("GIF", "WEBP") and image.mode != "CMYK" and image.getexif().get(_ORIENTATION, 1) == 1
     if plain and max(size) <= MAX_SIDE and len(original := os.pread(0, MAX_BYTES + 1, 0)) <= MAX_BYTES:
         return kind, size, original
     image, side = _in_eight_bits(image), min(max(size), MAX_SIDE)
@@ -59,15 +58,17 @@ def main() -> int:
     warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
         with open(0, "rb", closefd=False) as source:
-            kind, (width, height), data = scale(source)
+            image = Image.open(source, formats=("PNG", "JPEG", "GIF", "WEBP"))
+            animated = image.format != "MPO" and getattr(image, "is_animated", False)
+            kind, (width, height), data = scale(image)
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         print(f"it has more than {MAX_MEGAPIXELS} megapixels")
     except MemoryError:
         print("decoding it takes too much memory")
     except Exception:
-        print("it is damaged, or is not a PNG or JPEG")
+        print("it is damaged, or is not a PNG, JPEG, GIF or WebP")
     else:
-        sys.stdout.buffer.write(f"{kind} {width} {height}\n".encode() + data)
+        sys.stdout.buffer.write(f"{kind} {width} {height} {'animated' if animated else 'still'}\n".encode() + data)
         return 0
     return 1
 

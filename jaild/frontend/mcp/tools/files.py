@@ -1,15 +1,13 @@
 """write_file, read_file, list_files and edit_file."""
 
 import base64
-import codecs
 
-from jaild.errors import JaildError
-from jaild.frontend.mcp.images import looks_like_image
-from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
+from jaild.errors import JaildError, quote
+from jaild.frontend.mcp import images, pages
+from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
 from jaild.frontend.timestamps import timestamp
 from jaild.protocol.files import MAX_READ
 
-_DEFAULT_LENGTH = 64 << 10
 _ENCODINGS = ("utf-8", "base64")
 _FILEPATH = Parameter("string", "Relative to the workspace, or absolute inside it.", required=True)
 
@@ -26,48 +24,34 @@ async def _write_file(call: Invocation) -> Outcome:
     written = await call.client.write_file(
         given["filepath"], content, user=call.user, append=given.get("append", False)
     )
-    return Outcome({"filepath": written.path, "bytes": written.bytes})
+    return Outcome({"filepath": written.path, "bytes": written.bytes, "notes": written.notes})
 
 
 async def _read_file(call: Invocation) -> Outcome:
     given = call.arguments
-    offset, length = given.get("offset", 0), min(given.get("length", _DEFAULT_LENGTH), MAX_READ)
-    file = await call.client.read_file(given["filepath"], user=call.user, offset=offset, length=length)
-    remarks: Json = {}
-    if "encoding" not in given and not offset and looks_like_image(file.data):
+    file = await call.client.read_file(
+        given["filepath"],
+        user=call.user,
+        offset=given.get("offset", 0),
+        length=min(given.get("length", pages.DEFAULT_LENGTH), MAX_READ),
+        line=given.get("line"),
+        lines=given.get("lines"),
+    )
+    if "encoding" not in given and not file.offset and images.looks_like_image(file.data):
         try:
             return await _show_image(call, file.size)
         except JaildError as error:
-            remarks["notes"] = [f"{error.message} These are its bytes."]
-    text = None if given.get("encoding") == "base64" else _as_text(file.data, offset + len(file.data) >= file.size)
-    content, used = text or (base64.b64encode(file.data).decode(), len(file.data))
-    truncated = offset + used < file.size
-    return Outcome(
-        {
-            "content": content,
-            "encoding": "utf-8" if text else "base64",
-            "size": file.size,
-            "truncated": truncated,
-            "nextOffset": offset + used if truncated else None,
-        }
-        | remarks
-    )
+            file.notes.append(f"{error.message} These are its bytes.")
+    return Outcome(pages.page(file, as_base64=given.get("encoding") == "base64", by_default="length" not in given))
 
 
 async def _show_image(call: Invocation, size: int) -> Outcome:
-    image = await call.client.read_image(call.arguments["filepath"], user=call.user)
+    path = call.arguments["filepath"]
+    image = await call.client.read_image(path, user=call.user)
     result = {"content": "", "encoding": "image", "size": size, "truncated": False, "nextOffset": None}
     shown = {"mimeType": image.mime_type, "width": image.width, "height": image.height}
-    return Outcome(result | shown, images=[(image.data, image.mime_type)])
-
-
-def _as_text(data: bytes, is_last: bool) -> tuple[str, int] | None:
-    """The text and the bytes that it used. A character cut by the page's end is left for the next page."""
-    try:
-        text, used = codecs.utf_8_decode(data, "strict", is_last)
-    except UnicodeDecodeError:
-        return None
-    return (text, used) if used or not data else None
+    remarks = {"nextLine": None, "notes": images.notes_on(image, path)}
+    return Outcome(result | shown | remarks, images=[(image.data, image.mime_type)])
 
 
 async def _list_files(call: Invocation) -> Outcome:
@@ -77,12 +61,21 @@ async def _list_files(call: Invocation) -> Outcome:
         user=call.user,
         recursive=given.get("recursive", False),
         cursor=given.get("cursor"),
+        max_text=pages.MAX_TEXT,
     )
     entries = [
         {"path": e.path, "type": e.type, "size": e.size, "modified": timestamp(e.modified), "mode": f"{e.mode:04o}"}
         for e in listing.entries
     ]
-    return Outcome({"files": entries, "nextCursor": listing.next_cursor})
+    notes = []
+    if listing.unlisted:
+        closed = ", ".join(quote(path, 100) for path in listing.unlisted[:5]) + " and more" * (
+            len(listing.unlisted) > 5
+        )
+        notes.append(f"Closed by permissions or too deep, so not entered: {closed}. Use chmod, or list one directly.")
+    if listing.only_caches_remain:
+        notes.append("That is all of the project's own. Later pages hold only .git, dependencies and build caches.")
+    return Outcome({"files": entries, "nextCursor": listing.next_cursor, "notes": notes})
 
 
 async def _edit_file(call: Invocation) -> Outcome:
@@ -94,7 +87,7 @@ async def _edit_file(call: Invocation) -> Outcome:
         user=call.user,
         replace_all=given.get("replace_all", False),
     )
-    return Outcome({"replacements": count})
+    return Outcome({"replacements": int(count), "line": count.line, "snippet": count.snippet, "notes": count.notes})
 
 
 TOOLS = (
@@ -110,36 +103,39 @@ TOOLS = (
             "append": Parameter("boolean", "Add to the end of the file instead of replacing it."),
         },
         _write_file,
-        output=fields(filepath="string", bytes="integer"),
+        output=fields(filepath="string", bytes="integer", notes="array"),
     ),
     Tool(
         "read_file",
         "Read a file",
         "Read a workspace file, or a call's saved output under /output. Text comes as text, other bytes as base64, "
-        "and a PNG or JPEG as an image that you can see. When `truncated` is true, call again with `offset` set to "
-        "`nextOffset`; to search a large file, grep it with run_shell_command instead.",
+        "and a PNG, JPEG, GIF or WebP as an image. If `truncated`, go on from `nextLine` or `nextOffset`. To search "
+        "a large file, grep it with run_shell_command.",
         {
             "filepath": _FILEPATH,
-            "offset": Parameter("integer", "The byte to start at. Default: 0.", minimum=0, maximum=1 << 53),
-            "length": Parameter("integer", "How many bytes to read. Default: 64 KiB; at most 2 MiB.", minimum=1),
+            "line": Parameter("integer", "The line to start at, from 1.", minimum=1),
+            "lines": Parameter("integer", "How many lines to read.", minimum=1),
+            "offset": Parameter("integer", "Or the byte to start at.", minimum=0, maximum=1 << 53),
+            "length": Parameter("integer", "The most bytes to read. Default: 32 KiB; up to 2 MiB.", minimum=1),
             "encoding": Parameter("string", "base64 gives the raw bytes, even of an image.", choices=_ENCODINGS),
         },
         _read_file,
         output=None,
+        large=True,
         read_only=True,
     ),
     Tool(
         "list_files",
         "List files",
         "List a directory of the workspace, with each entry's type, size and time. Paths are from the workspace's "
-        "root. A page holds up to 1000 entries; when `nextCursor` is not null, pass it as `cursor` for the next.",
+        "root. If `nextCursor` is not null, pass it as `cursor` for the next page.",
         {
             "directory": Parameter("string", "Default: the workspace's root."),
-            "recursive": Parameter("boolean", "Include everything below it. Links are not followed."),
+            "recursive": Parameter("boolean", "Include all below it; .git, dependencies and caches come last."),
             "cursor": Parameter("string", "The last page's nextCursor."),
         },
         _list_files,
-        output=fields(files="array", nextCursor="string|null"),
+        output=fields(files="array", nextCursor="string|null", notes="array"),
         read_only=True,
     ),
     Tool(
@@ -154,6 +150,6 @@ TOOLS = (
             "replace_all": Parameter("boolean", "Replace every match."),
         },
         _edit_file,
-        output=fields(replacements="integer"),
+        output=fields(replacements="integer", line="integer", snippet="string", notes="array"),
     ),
 )
