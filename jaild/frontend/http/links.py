@@ -23,6 +23,7 @@ class Link(msgspec.Struct, array_like=True, frozen=True):
     path: str
     upload: bool
     expires: int
+    issued: int  # in nanoseconds
 
     @property
     def visitor(self) -> Visitor:
@@ -36,7 +37,9 @@ class Links:
 
     def issue(self, request: Request, visitor: Visitor, user: str | None, path: str, upload: bool) -> tuple[str, int]:
         """Returns the URL, and when it expires."""
-        link = Link(visitor.token, visitor.tenant, user, path, upload, round(time.time() + self._lifetime))
+        link = Link(
+            visitor.token, visitor.tenant, user, path, upload, round(time.time() + self._lifetime), time.time_ns()
+        )
         nonce = os.urandom(_NONCE)
         sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(link), None)
         base = self._public_url or f"{request.scope['scheme']}://{request.headers['host']}"
