@@ -100,7 +100,7 @@ def test_the_user_namespace_is_charged_to_the_jail_and_not_to_root(small):
 
 
 def errors_of(host, calls):
-    """Each call has arguments that the kernel itself would reject, with another error than the filter's ENOSYS."""
+    """Each call has arguments that the kernel itself would reject, so that it does nothing even with no filter."""
     numbered = {
         label: (pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, label.split()[0]), *arguments, *[-1] * 6)[:7]
         for label, arguments in calls.items()
@@ -115,19 +115,28 @@ def errors_of(host, calls):
 
 
 def test_system_calls_outside_the_allow_list_never_reach_the_kernel(small):
-    names = (
-        "add_key bpf chroot clone3 fanotify_init fsopen io_uring_setup keyctl mount move_mount open_by_handle_at "
-        "open_tree perf_event_open pidfd_getfd pivot_root process_vm_readv ptrace setns umount2 unshare userfaultfd"
+    unknown = (
+        "add_key clone3 fanotify_init fsopen io_uring_setup keyctl move_mount open_by_handle_at open_tree pidfd_getfd "
+        "userfaultfd"
     )
+    forbidden = "bpf chroot mount perf_event_open pivot_root process_vm_readv ptrace setns umount2 unshare"
     new_user_namespace_sharing_fs, no_such_flag = 0x1000_0200, 0x100
-    calls = dict.fromkeys(names.split(), ()) | {
-        "clone into a namespace": (new_user_namespace_sharing_fs,),
-        "socket packet": (socket.AF_PACKET, socket.SOCK_DGRAM | no_such_flag, 0),
-        "socket vsock": (socket.AF_VSOCK, socket.SOCK_STREAM | no_such_flag, 0),
-        "socket netfilter": (socket.AF_NETLINK, socket.SOCK_RAW | no_such_flag, 12),
-        "socket sctp": (socket.AF_INET, socket.SOCK_STREAM | no_such_flag, socket.IPPROTO_SCTP),
+    by_error = {
+        errno.ENOSYS: dict.fromkeys(unknown.split(), ()),
+        errno.EPERM: dict.fromkeys(forbidden.split(), ())
+        | {
+            "clone into a namespace": (new_user_namespace_sharing_fs,),
+            "socket packet": (socket.AF_PACKET, socket.SOCK_DGRAM | no_such_flag, 0),
+        },
+        errno.EAFNOSUPPORT: {"socket vsock": (socket.AF_VSOCK, socket.SOCK_STREAM | no_such_flag, 0)},
+        errno.EPROTONOSUPPORT: {
+            "socket netfilter": (socket.AF_NETLINK, socket.SOCK_RAW | no_such_flag, 12),
+            "socket sctp": (socket.AF_INET, socket.SOCK_STREAM | no_such_flag, socket.IPPROTO_SCTP),
+        },
+        errno.EBADF: {"close": ()},
     }
-    assert errors_of(small, calls | {"close": ()}) == dict.fromkeys(calls, errno.ENOSYS) | {"close": errno.EBADF}
+    for error, calls in by_error.items():
+        assert errors_of(small, calls) == dict.fromkeys(calls, error)
 
 
 def test_init_and_the_file_worker_are_filtered_too(small):

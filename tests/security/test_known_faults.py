@@ -185,7 +185,7 @@ def test_the_ioctls_that_type_into_a_terminal_are_filtered(small):
     requests = (termios.TIOCSTI, tioclinux, 1 << 32 | termios.TIOCSTI, 1 << 32 | tioclinux)
     calls = {f"ioctl {request:#x}": (-1, request) for request in requests}
     errors = errors_of(small, calls | {"ioctl": (-1, termios.TCGETS)})
-    assert errors == dict.fromkeys(calls, errno.ENOSYS) | {"ioctl": errno.EBADF}
+    assert errors == dict.fromkeys(calls, errno.ENOTTY) | {"ioctl": errno.EBADF}
 
 
 def test_a_guest_never_holds_the_callers_terminal(small):

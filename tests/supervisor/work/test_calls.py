@@ -80,3 +80,10 @@ async def test_a_call_that_waits_through_a_reload_gets_the_new_variables():
         async with host.client() as client, trio.open_nursery() as nursery:
             await client.run("echo begun; read -t 30", stdin=reload_while_another_waits(), on_output=note)
     assert printed == ["new\n"]
+
+
+async def test_output_that_fits_inline_is_saved_too_when_the_caller_asks(client, user):
+    for size, saved in ((100, False), (101, True), (32 << 10, True)):
+        output = (await client.run(f"yes | head -c {size}", user=user, save_over=100)).stdout
+        assert (len(output.text), output.truncated, bool(output.file)) == (size, False, saved)
+    assert (await client.run(f"wc -c <{output.file}", user=user)).stdout.text == f"{32 << 10}\n"

@@ -1,5 +1,7 @@
 """Real programs on a job's terminal."""
 
+import pytest
+
 MENU = """
 import curses
 def main(window):
@@ -64,3 +66,17 @@ def test_eof_ends_an_unfinished_line_and_backspace_erases_a_whole_character(mcp)
     _, type_in = terminal(mcp, "echo go; wc -c >n", "go")
     type_in("ab€\x7f", "\0never", eof=True).has(status="ok")
     mcp.read("n").has(content="2\n")
+
+
+@pytest.mark.parametrize("length", [1999, 2000, 4096, 150_000])
+def test_a_long_line_arrives_whole(mcp, length):
+    _, type_in = terminal(mcp, "stty -echo; echo go; sleep .3; wc -lc >n", "go")
+    type_in("x" * length + "\n" + "y" * length, "\0never", eof=True).has(status="ok")
+    assert mcp.read("n")["content"].split() == ["1", str(2 * length + 1)]
+
+
+def test_a_long_line_arrives_whole_across_a_change_of_the_terminals_mode(mcp):
+    _, type_in = terminal(mcp, "PS1='ready ' bash --norc", "ready")
+    line = "é" * 10_000
+    type_in(f"sleep .2; head -n 1 >a\n{line}\necho {line} >b; exit\n", "\0never").has(status="ok")
+    assert mcp.read("a")["content"] == mcp.read("b")["content"] == line + "\n"
