@@ -10,7 +10,8 @@ import termios
 from jaild.guest.processes import Action
 
 _IUTF8 = 0x4000
-_PIECE = 2000  # the kernel's line editor keeps 4095 characters of a line, and drops the rest
+_PIECE = 1000  # the kernel's line editor keeps 4095 characters of a line, and drops the rest
+_REST_OF_A_CHARACTER = re.compile(rb"[\x80-\xbf]{1,3}")
 _LINES = re.compile(rb"(?s).*[\r\n\x03\x04\x15]")  # up to the last key that ends or clears a line
 
 
@@ -36,14 +37,16 @@ class Terminal:
 
     def type(self, keys: bytes) -> int:
         """Returns how many were taken. A long line goes in pieces, each handed to the reader with a Ctrl-D."""
-        piece = keys[:_PIECE]
+        rest = _REST_OF_A_CHARACTER.match(keys, _PIECE)
+        piece = keys[: rest.end() if rest else _PIECE]
         if self._line >= _PIECE and not self._caught_up() and b"\x03" not in keys:
             return 0
-        lines = _LINES.match(piece)
-        taken = os.write(self.master, lines[0] if lines else piece)
-        self._line = 0 if lines else self._line + taken
-        if self._line >= _PIECE and keys[taken : taken + 1] != b"\x04" and self._edits_lines():
-            os.write(self.master, b"\x04")
+        if lines := _LINES.match(piece):
+            taken, self._line = os.write(self.master, lines[0]), 0
+            return taken
+        hand_over = self._line + len(piece) >= _PIECE and keys[len(piece) :][:1] != b"\x04" and self._edits_lines()
+        taken = min(len(piece), os.write(self.master, piece + b"\x04" * hand_over))
+        self._line += taken
         return taken
 
     def _caught_up(self) -> bool:

@@ -7,8 +7,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, closing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, closing
 from functools import partial
 
 import trio
@@ -19,12 +18,11 @@ from jaild.linux import files
 from jaild.linux import syscalls as linux
 from jaild.policy.config import Host, load_config
 from jaild.supervisor.api.call import Service
-from jaild.supervisor.api.listening import listening, notify_systemd
-from jaild.supervisor.api.server import Server
+from jaild.supervisor.api.running import run_until_stopped
 from jaild.supervisor.audit.log import Audit
 from jaild.supervisor.base import uids
 from jaild.supervisor.base.settings import Settings
-from jaild.supervisor.base.tasks import contained, log
+from jaild.supervisor.base.tasks import contained, every, log
 from jaild.supervisor.cgroups.cgroupfs import open_cgroupfs
 from jaild.supervisor.cgroups.interface import Backend
 from jaild.supervisor.cgroups.systemd import open_scopes
@@ -48,8 +46,6 @@ from jaild.supervisor.work.context import Contexts
 from jaild.supervisor.work.job import Jobs
 from jaild.supervisor.work.lease import Leases
 from jaild.supervisor.work.transfer import Transfers
-
-_LINGER_SECONDS = 1  # an embedded supervisor waits this long for another client
 
 
 def main() -> None:
@@ -127,7 +123,18 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State, di
         log.info(
             "jaild %s is starting on %s, with limits through %s", __version__, settings.config.socket, backend.name
         )
-        await _run_until_stopped(service, standbys, signals, flags.embedded)
+        chores = [
+            partial(every, 1, partial(_review, sessions, standbys, outputs)),
+            partial(every, 2, disk.settle),
+            partial(every, 0.2, audit.flush),
+        ]
+        await run_until_stopped(service, chores, signals, flags.embedded)
+
+
+async def _review(sessions: Sessions, standbys: Standbys, outputs: OutputStore) -> None:
+    sessions.stop_idle()
+    standbys.review()
+    await outputs.expire()
 
 
 def _cgroups(kind: str, instance: str, host: Host) -> AbstractAsyncContextManager[Backend]:
@@ -137,48 +144,3 @@ def _cgroups(kind: str, instance: str, host: Host) -> AbstractAsyncContextManage
     """
     systemd = kind == "systemd" or (kind == "auto" and os.path.isdir("/run/systemd/system"))
     return (open_scopes if systemd else open_cgroupfs)(instance, host)
-
-
-async def _run_until_stopped(service: Service, standbys: Standbys, signals: AsyncIterator[int], embedded: bool) -> None:
-    server = Server(service)
-
-    async def review() -> None:
-        service.sessions.stop_idle()
-        standbys.review()
-        await service.outputs.expire()
-
-    async with trio.open_nursery() as nursery:
-        with listening(service.settings.config.socket) as listener:
-            accepting = await nursery.start(server.serve, listener)
-            nursery.start_soon(_every, 1, review)
-            nursery.start_soon(_every, 2, service.disk.settle)
-            nursery.start_soon(_every, 0.2, service.audit.flush)
-            notify_systemd("READY=1")
-            await _await_stop(server, signals, embedded)
-            accepting.cancel()
-        notify_systemd("STOPPING=1")
-        await service.sessions.close()
-        with trio.move_on_after(1):  # the calls that this cancelled still get their results
-            while server.requests_in_progress:
-                await trio.sleep(0.01)
-        nursery.cancel_scope.cancel()
-
-
-async def _await_stop(server: Server, signals: AsyncIterator[int], embedded: bool) -> None:
-    idle_since = trio.current_time() + 10  # time for the client that started it to connect
-    while True:
-        with trio.move_on_after(0.2 if embedded else float("inf")):
-            if await anext(signals) != signal.SIGHUP:
-                return
-            with suppress(JaildError), trio.CancelScope(shield=True):  # the reason is in the log
-                await server.service.settings.reload()
-        if server.was_used() or any(session.users for session in server.service.sessions.live.values()):
-            idle_since = trio.current_time()
-        elif embedded and trio.current_time() - idle_since > _LINGER_SECONDS:
-            return
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await trio.sleep(seconds)
-        await contained(chore)

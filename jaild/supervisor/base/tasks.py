@@ -36,3 +36,9 @@ class Signal:
 
     async def wait(self) -> None:
         await self._lot.park()
+
+
+async def every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await trio.sleep(seconds)
+        await contained(chore)

@@ -35,6 +35,7 @@ class Environment:
             "{build}": CODE_DIRECTORY,
             "{cpus}": str(max(1, min(math.ceil(limits.cpus), os.cpu_count() or 1))),
             "{memory_mib}": str(limits.memory >> 20),
+            "{memory_hex}": f"{int(limits.memory):x}",
             "{heap_mib}": str(limits.memory * 3 // 4 >> 20),
             "{home}": home,
         }

@@ -113,6 +113,9 @@ class Session:
             self._environments[language.name, scratch] = known
         return known
 
+    async def workspace_id(self) -> int:
+        return self.workspace.id
+
     async def mount(self) -> Volume:
         if self.volume is None:
             async with self._mounting:

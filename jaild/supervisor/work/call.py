@@ -7,18 +7,17 @@ from functools import partial
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
 from jaild.policy.model import Limits
-from jaild.policy.sizes import Size
 from jaild.protocol import orders
 from jaild.protocol.envelope import Resize
 from jaild.protocol.files import ListChanges
 from jaild.protocol.operations import Run
-from jaild.protocol.results import Output, RunResult
+from jaild.protocol.results import RunResult
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail, Kind, Sink
 from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.standbys import Flavor
-from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore
+from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.work.capture import Capture, Forward
 from jaild.supervisor.work.context import Contexts
 from jaild.supervisor.work.lease import Leases
@@ -57,7 +56,7 @@ class Calls:
                 order = _order(session.environment(language, call.scratch), call, source, timeout)  # as it is by now
                 verdict = await _execute(jail, order, call, client, sink, attempt)
             stdout, stderr = await sink.finish()
-            notes += verdict.notes + _output_notes(stdout, stderr)
+            notes += verdict.notes + sink.notes()
             if session.volume and not call.scratch:
                 notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
                 try:
@@ -88,7 +87,7 @@ class Calls:
         inline = max(limits.inline_output, _SCRATCH_INLINE) if call.scratch else limits.inline_output
         inline = min(inline, call.max_inline or inline)
         save_over = min(inline, call.save_over or inline)
-        return Capture(self._outputs, session.workspace.id, inline, save_over, limits.output)
+        return Capture(self._outputs, session.workspace_id, inline, save_over, limits.output)
 
 
 def _order(environment: Environment, call: Run, source: orders.Source, timeout: float) -> orders.Start:
@@ -127,14 +126,3 @@ async def _feed(jail: Jail, call: Run, client: Stream) -> None:
             await jail.tell(message)
         elif not message.data or not await jail.pipes.feed(message.data):
             jail.pipes.close_stdin()
-
-
-def _output_notes(stdout: Output, stderr: Output) -> list[str]:
-    notes = []
-    for name, output in (("stdout", stdout), ("stderr", stderr)):
-        if output.truncated:
-            rest = "The output store had no room for the rest; write it to a file in the workspace instead."
-            if output.file:
-                rest = f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
-            notes.append(f"{name} was {Size(output.size)}, so it is shortened here. {rest}")
-    return notes

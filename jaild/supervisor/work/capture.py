@@ -1,23 +1,29 @@
 """Where a call's output goes: into the result and the store, or straight on to the client."""
 
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
 
+from jaild.errors import JaildError
+from jaild.policy.sizes import Size
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk
 from jaild.protocol.orders import OUTPUT_DIRECTORY
 from jaild.protocol.results import Output
 from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.storage.outputs import OutputStore
+from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore
 
 _BATCH = 512 << 10
 
+Owner = Callable[[], Awaitable[int]]  # a workspace's id, asked for only when there is something to save
+
 
 class _Stream:
-    def __init__(self, store: OutputStore, workspace: int, name: str, inline: int, save_over: int) -> None:
-        self._store, self._workspace, self._name, self._inline = store, workspace, name, inline
+    def __init__(self, store: OutputStore, owner: Owner, name: str, inline: int, save_over: int) -> None:
+        self._store, self._owner, self._name, self._inline = store, owner, name, inline
+        self._workspace = 0
         self._save_over, self._half = save_over, (inline + 1) // 2
         self._head = self._tail = b""
         self._saving = True
@@ -35,6 +41,10 @@ class _Stream:
         data, self.unsaved = self.unsaved, bytearray()
         self._head += data[: self._inline - len(self._head)]
         self._tail = (self._tail + data[-self._half :])[-self._half :]
+        try:
+            self._workspace = self._workspace or await self._owner()
+        except JaildError:
+            self._saving = False
         if self._saving and await self._store.reserve(self._workspace, len(data)):
             self._saved += len(data)
             with suppress(OSError):
@@ -64,11 +74,9 @@ class _Stream:
 
 
 class Capture:
-    def __init__(self, store: OutputStore, workspace: int, inline: int, save_over: int, limit: int) -> None:
+    def __init__(self, store: OutputStore, owner: Owner, inline: int, save_over: int, limit: int) -> None:
         name = os.urandom(4).hex()
-        self._streams = [
-            _Stream(store, workspace, f"{name}.{kind}", inline, save_over) for kind in ("stdout", "stderr")
-        ]
+        self._streams = [_Stream(store, owner, f"{name}.{kind}", inline, save_over) for kind in ("stdout", "stderr")]
         self._limit = limit
 
     def write(self, stream: int, data: bytes) -> bool:
@@ -86,6 +94,18 @@ class Capture:
         for stream in self._streams:
             await stream.save()
         return [stream.result() for stream in self._streams]
+
+    def notes(self) -> list[str]:
+        notes = []
+        for name, stream in zip(("stdout", "stderr"), self._streams, strict=True):
+            if (output := stream.result()).truncated:
+                rest = "The output store had no room for the rest; write it to a file in the workspace instead."
+                if output.file:
+                    rest = (
+                        f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
+                    )
+                notes.append(f"{name} was {Size(output.size)}, so it is shortened here. {rest}")
+        return notes
 
     def close(self) -> None:
         for stream in self._streams:
@@ -112,6 +132,9 @@ class Forward:
 
     async def finish(self) -> list[Output]:
         return [Output(), Output()]
+
+    def notes(self) -> list[str]:
+        return []
 
     def close(self) -> None:
         pass

@@ -9,12 +9,13 @@ from tests.support import Host, descendants_of, is_running, new_user, until
 
 # sendfile keeps the pipe's lock while it waits for the socket, and init then waits for the lock.
 HOLD = """
-import os, signal, socket
+import fcntl, os, signal, socket
 signal.alarm(60)
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 silent, other = socket.socketpair()
 target = os.open("/proc/self/fd/{}", os.O_WRONLY)
-os.write(1, bytes(1 << 19))
+fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20)
+os.write(1, bytes(4 << 20))
 os.sendfile(target, silent.fileno(), None, 1)
 """
 

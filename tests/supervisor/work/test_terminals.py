@@ -68,7 +68,7 @@ def test_eof_ends_an_unfinished_line_and_backspace_erases_a_whole_character(mcp)
     mcp.read("n").has(content="2\n")
 
 
-@pytest.mark.parametrize("length", [1999, 2000, 4096, 150_000])
+@pytest.mark.parametrize("length", [999, 2000, 4096, 150_000])
 def test_a_long_line_arrives_whole(mcp, length):
     _, type_in = terminal(mcp, "stty -echo; echo go; sleep .3; wc -lc >n", "go")
     type_in("x" * length + "\n" + "y" * length, "\0never", eof=True).has(status="ok")
