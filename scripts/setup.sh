@@ -11,6 +11,17 @@ fail() {
     exit 125
 }
 
+# quietly COMMAND...: add its output to the log, and show the end of that if it fails.
+quietly() {
+    log=/var/log/jaild-setup.log
+    (umask 077 && echo "$(date -u +%FT%TZ) $*" >>"$log")
+    first=$(($(wc -l <"$log") + 1))
+    "$@" >>"$log" 2>&1 && return
+    echo "jaild: $1 failed:"
+    tail -n "+$first" "$log" | tail -n 12 | sed 's/^/    /'
+    fail "the log is $log. Mend the cause, and run this again"
+}
+
 # apt_install PACKAGE...: install those that are missing.
 apt_install() {
     missing=
@@ -19,9 +30,11 @@ apt_install() {
     done
     [ -n "$missing" ] || return 0
     echo "jaild: installing$missing"
-    apt-get -qq -o DPkg::Lock::Timeout=600 update || echo "jaild: apt-get update failed; trying the lists at hand"
+    (quietly apt-get -q -o DPkg::Lock::Timeout=600 update) >/dev/null 2>&1 ||
+        echo "jaild: apt-get update failed; trying the lists at hand"
+    export DEBIAN_FRONTEND=noninteractive
     # shellcheck disable=SC2086
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=600 --no-install-recommends install $missing
+    quietly apt-get -q -y -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0 --no-install-recommends install $missing
 }
 
 # pip_install GROUP: install the dependencies that pyproject.toml lists, for "run" or for an extra.
@@ -32,7 +45,7 @@ import sys, tomllib
 project = tomllib.load(open(sys.argv[1], "rb"))["project"]
 print(*project["optional-dependencies"].get(sys.argv[2], project["dependencies"]), sep="\n")
 ' "$root/pyproject.toml" "$1" >"$venv/$1.txt"
-    "$venv/bin/python" -I -m pip install --quiet --use-pep517 -c "$root/scripts/constraints.txt" -r "$venv/$1.txt"
+    quietly "$venv/bin/python" -I -m pip install --use-pep517 -c "$root/scripts/constraints.txt" -r "$venv/$1.txt"
 }
 
 # once NAME: run the function set_up_NAME unless it has already succeeded for these pins.
@@ -55,10 +68,10 @@ enter='import sys; sys.path.insert(0, sys.argv.pop(1)); from jaild.cli import ma
 
 set_up_run() {
     apt_install ca-certificates curl e2fsprogs gcc git libc6-dev libcap-dev libseccomp2 libsystemd-dev passwd \
-        pkg-config python3-dev python3-venv tzdata
+        pkg-config procps python3-dev python3-venv tzdata
     /usr/bin/python3 -I -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "jaild needs Python 3.11 or later as /usr/bin/python3 (Debian 12, Ubuntu 24.04)"
-    /usr/bin/python3 -I -m venv "$venv"
+    quietly /usr/bin/python3 -I -m venv "$venv"
     pip_install run
 }
 
