@@ -12,13 +12,12 @@ def assess() -> Finding:
         languages = Toolchains(load_config().languages)
     except JaildError as error:
         return Finding("python", "skipped", error.message)
-    pins = languages.recipes["python"].pip
-    if not pins:
+    if not languages.recipes["python"].pip:
         return Finding("python", "skipped", f"{languages.files['python']} pins no packages")
     return judge(
         "python",
         is_built(languages, languages.all["python"]),
-        f"jaild's own stack of {len(pins)} packages is built for this host's Python",
+        "jaild's own stack is built for this host's Python",
         "jaild's own stack (pandas, IPython and the rest) is missing, or was built for another release or Python",
         "Run `sudo jaild toolchain install python`.",
     )

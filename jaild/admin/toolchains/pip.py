@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib import metadata
 
 from jaild.admin.toolchains import apt
 from jaild.admin.toolchains.commands import output, run, say
@@ -11,11 +12,11 @@ PYTHON = "/usr/bin/python3"
 
 def install(pins: Sequence[str], folder: str, scratch: str) -> dict[str, str]:
     """Install into `folder`, with the bytecode that no jail could write there, and return the versions."""
-    say(f"installing {len(pins)} Python packages")
+    say("installing Python's libraries from PyPI")
     unpack(pins, folder, scratch)
     options = ["-q", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/tests/"]
     run([PYTHON, "-I", "-m", "compileall", *options, folder], "Check the free disk space.", title="compileall")
-    return {name: version for name, _, version in (pin.partition("==") for pin in pins)}
+    return {library.name: library.version for library in metadata.distributions(path=[folder])}
 
 
 def unpack(pins: Sequence[str], folder: str, scratch: str) -> None:

@@ -42,7 +42,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):  # so that a new key leav
         expect("conda", self.conda, rf"[a-z0-9_][a-z0-9_.-]*={_VERSION}", "pinned, as in deno=2.8.0")
         expect("commands", self.commands, r"[^/\0][^\0]*", "a path inside the toolchain's folder, such as bin/deno")
         expect("npm", self.npm, rf"(@[\w.-]+/)?\w[\w.-]*@{_VERSION}", "pinned, as in esbuild@0.28.2")
-        expect("pip", self.pip, rf"\w[\w.-]*=={_VERSION}", "pinned, as in numpy==2.4.6")
+        expect("pip", self.pip, rf"\w[\w.-]*=={_VERSION}(;.+)?", "pinned, as in numpy==2.4.6")
 
     def has_folder(self) -> bool:
         return bool(self.conda or self.npm or self.pip or self.root or self.prepare)

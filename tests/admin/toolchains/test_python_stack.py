@@ -3,11 +3,16 @@
 import subprocess
 
 import pytest
+from packaging.requirements import Requirement
 
 from jaild.admin.toolchains.recipe import Toolchains
 from tests.support import Host
 
-PINS = dict(pin.split("==") for pin in Toolchains().recipes["python"].pip)
+PINS = {
+    pin.name: str(pin.specifier).removeprefix("==")
+    for pin in map(Requirement, Toolchains().recipes["python"].pip)
+    if not pin.marker or pin.marker.evaluate()
+}
 LABELS = ["苹果", "みかん", "포도", "مرحبا", "שלום", "नमस्ते", "สวัสดี", "Привет", "Γειά", "বাংলা", "தமிழ்", "🚀"]
 
 
