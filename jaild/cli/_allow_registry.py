@@ -19,8 +19,8 @@ from jaild.admin.registries.policy_file import PolicyFile
 def command(tool: str, config: str | None, policy: str | None, socket: str | None) -> None:
     """Allow the package index that this host's pip or npm uses.
 
-    Afterwards a plain `pip install` or `npm install` in a jail lands in the workspace. The host's registry
-    credentials are never copied.
+    Afterwards a plain `pip install`, `uv add` or `npm install` in a jail lands in the workspace. The host's
+    registry credentials are never copied.
     """
     file = PolicyFile(config, policy)
     proposal = propose(tool, file.policy)

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import click
+import tomlkit
 
 from jaild.cli._common import print_json, socket_option
 from jaild.errors import JaildError
@@ -11,9 +12,16 @@ from jaild.errors import JaildError
 _WHERE = {
     "claude-code": "Save this as .mcp.json in your project, or merge it into the one there.",
     "claude-desktop": "Merge this into claude_desktop_config.json (Settings, Developer, Edit Config).",
+    "codex": "Add this to ~/.codex/config.toml.",
     "cursor": "Merge this into ~/.cursor/mcp.json.",
+    "gemini": "Merge this into ~/.gemini/settings.json.",
     "vscode": "Merge this into .vscode/mcp.json.",
 }
+# Claude Desktop gives up on a call after about 60 s, and has no setting for it. A run that jaild stops first
+# still returns its output.
+_DESKTOP_FLAGS = ["--max-timeout", "50"]
+# Codex waits 10 s for a start and 60 s for a call; the default policy allows a call 300 s.
+_CODEX_WAITS = {"startup_timeout_sec": 60, "tool_timeout_sec": 330}
 
 
 @click.command("client-config")
@@ -26,14 +34,18 @@ def command(client: str, host: str | None, user: str | None, socket: str | None)
     argv = [*_own_command(), "mcp", "--allow-execution"]
     argv += ["--socket", os.path.abspath(socket)] if socket else []
     argv += [f"--user={user}"] if user else []
+    argv += _DESKTOP_FLAGS if client == "claude-desktop" else []
     if host is not None:
         if not host or host.startswith("-"):
             raise JaildError("invalid_argument", "--ssh needs a host, such as me@server.")
         argv = ["ssh", "-T", "-o", "BatchMode=yes", host, shlex.join(argv)]  # ssh hands the command to a shell
     entry = {"command": argv[0], "args": argv[1:]}
-    if client in ("claude-code", "vscode"):
+    if client in ("claude-code", "cursor", "vscode"):
         entry = {"type": "stdio"} | entry
-    print_json({"servers" if client == "vscode" else "mcpServers": {"jaild": entry}})
+    if client == "codex":
+        click.echo(tomlkit.dumps({"mcp_servers": {"jaild": entry | _CODEX_WAITS}}), nl=False)
+    else:
+        print_json({"servers" if client == "vscode" else "mcpServers": {"jaild": entry}})
     click.echo(_WHERE[client], err=True)
 
 

@@ -66,7 +66,7 @@ _LEVELS = {
     metavar="S",
     envvar="MCP_MAX_TIMEOUT",
     show_envvar=True,
-    help="Lower the longest time-out.",
+    help="Lower the longest time-out, and the longest wait for a job.",
 )
 @click.option("--max-output", type=click.IntRange(min=1), metavar="BYTES", help="Lower the inline output per stream.")
 @click.option(

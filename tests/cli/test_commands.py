@@ -90,7 +90,18 @@ def test_client_config_quotes_what_ssh_hands_to_a_shell(host):
     ]
     assert entry["command"] == "ssh" and entry["args"][-1].endswith("'--user=a b;c'")
     entry = json.loads(host.cli("client-config", "cursor").stdout)["mcpServers"]["jaild"]
-    assert os.path.isabs(entry["command"]) and "--allow-execution" in entry["args"]
+    assert os.path.isabs(entry["command"]) and "--allow-execution" in entry["args"] and entry["type"] == "stdio"
+
+
+def test_client_config_suits_each_client_s_format_and_patience():
+    def printed(client):
+        return CliRunner().invoke(cli.jaild, ["client-config", client, "--user", 'a"b']).stdout
+
+    gemini = json.loads(printed("gemini"))["mcpServers"]["jaild"]
+    assert gemini.keys() == {"command", "args"} and gemini["args"][-1] == '--user=a"b'
+    codex = tomllib.loads(printed("codex"))["mcp_servers"]["jaild"]
+    assert codex.items() >= gemini.items() and codex["tool_timeout_sec"] > 300
+    assert json.loads(printed("claude-desktop"))["mcpServers"]["jaild"]["args"][-2:] == ["--max-timeout", "50"]
 
 
 @pytest.mark.parametrize("name", cli.jaild.list_commands(click.Context(cli.jaild)))

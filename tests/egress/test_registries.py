@@ -86,6 +86,20 @@ def test_a_fresh_host_gets_settings_and_a_second_run_changes_nothing(allow_regis
     assert stat.S_IMODE((tmp_path / "etc/policy.toml").stat().st_mode) == 0o600  # it holds the proxy's password
 
 
+@pytest.mark.parametrize(
+    "npmrc",
+    ["proxy=http://me:hunter2@127.0.0.1:9", "proxy=http://127.0.0.1:8\nhttps-proxy=http://me:hunter2@127.0.0.1:9"],
+)
+def test_npm_s_proxy_is_found_as_npm_finds_it(allow_registry, offline, tmp_path, npmrc):
+    with servers.web_server(tmp_path / "npm") as registry:
+        servers.publish_tarball(tmp_path / "npm", url := f"http://localhost:{registry.port}", "ms")
+        (tmp_path / ".npmrc").write_text(f"registry={url}/\n{npmrc}\n")
+        done = allow_registry("npm", *offline)
+    assert done.returncode == 0 and "hunter2" not in done.stdout + done.stderr
+    policy = tomllib.loads((tmp_path / "etc/policy.toml").read_text())
+    assert policy["network"]["proxy"] == "http://me:hunter2@127.0.0.1:9"
+
+
 def test_an_index_that_cannot_be_tried_is_allowed_with_a_warning(allow_registry, offline):
     done = allow_registry("pip", *offline, PIP_INDEX_URL="https://unknown.test/simple")
     assert '["unknown.test:443"]' in done.stdout and "trial download" in done.stderr

@@ -88,15 +88,15 @@ def _ask_pip() -> Registry:
     registry = Registry("pip", "pip/", r"""href=["']([^"']+\.(?:whl|tar\.gz))""", ca_bundle, _proxy(setting("proxy")))
     extras = [url for url in setting("extra-index-url").split() if url.startswith(("http:", "https:"))]
     urls = [registry.add_index(url) for url in (index, *extras)]
-    registry.env["PIP_INDEX_URL"] = urls[0]
+    registry.env["PIP_INDEX_URL"] = registry.env["UV_DEFAULT_INDEX"] = urls[0]  # uv reads none of pip's settings
     if extras:
-        registry.env["PIP_EXTRA_INDEX_URL"] = " ".join(urls[1:])
+        registry.env["PIP_EXTRA_INDEX_URL"] = registry.env["UV_INDEX"] = " ".join(urls[1:])
     trusted = setting("trusted-host").split()
     unverified = [
         url.netloc for url in map(urlsplit, urls) if url.scheme == "http" or {url.hostname, url.netloc} & set(trusted)
     ]
     if unverified:  # pip ignores a plain-HTTP index that is not listed here
-        registry.env["PIP_TRUSTED_HOST"] = " ".join(unverified)
+        registry.env["PIP_TRUSTED_HOST"] = registry.env["UV_INSECURE_HOST"] = " ".join(unverified)
     return registry
 
 
@@ -106,13 +106,22 @@ def _ask_npm() -> Registry:
         return "" if value in ("null", "undefined") else value
 
     ca_bundle = setting("cafile") or _variable("NODE_EXTRA_CA_CERTS")
-    registry = Registry("npm", "ms", r'"tarball"\s*:\s*"([^"]+)"', ca_bundle, _proxy(setting("https-proxy")))
+    registry = Registry("npm", "ms", r'"tarball"\s*:\s*"([^"]+)"', ca_bundle, _proxy(_npm_proxy()))
     # npm refuses to print a URL with a password in it, except in a listing, where it masks the password.
     listed = re.findall(r'^registry = "(.*)"', _output("npm", "config", "list", "--long"), re.MULTILINE)
     registry.env["npm_config_registry"] = registry.add_index(listed[-1] if listed else setting("registry"))
     if urlsplit(registry.env["npm_config_registry"]).netloc != urlsplit(registry.indexes[0]).netloc:
         registry.env["npm_config_replace_registry_host"] = "always"  # its tarballs' URLs hold the address too
     return registry
+
+
+def _npm_proxy() -> str:
+    """npm won't print a proxy's password, but it hands its settings to the commands that it runs."""
+    listed = re.findall(
+        r"(?im)^npm_config_(https[-_]proxy|proxy)=(.*)$", _output("npm", "exec", "--offline", "-c", "env")
+    )
+    settings = {name.lower().replace("-", "_"): value for name, value in listed if value not in ("false", "null")}
+    return settings.get("https_proxy") or settings.get("proxy", "")
 
 
 ASK = {"pip": _ask_pip, "npm": _ask_npm}

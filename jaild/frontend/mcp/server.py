@@ -10,11 +10,12 @@ import msgspec
 import trio
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.shared.exceptions import MCPError
 
 from jaild import __version__
 from jaild.errors import JaildError
 from jaild.frontend.mcp.tool import Outcome
-from jaild.frontend.mcp.toolbox import Caller, Toolbox
+from jaild.frontend.mcp.toolbox import Caller, Toolbox, UnknownTool
 
 Context = ServerRequestContext[Any, Any]
 
@@ -35,6 +36,8 @@ def build_server(toolbox: Toolbox, identify: Callable[[Context], Caller]) -> Ser
         async def call() -> types.CallToolResult:
             try:
                 return _result(await toolbox.call(identify(context), params.name, params.arguments or {}))
+            except UnknownTool as error:
+                raise MCPError(types.INVALID_PARAMS, error.message, {"code": error.code}) from None
             except JaildError as error:
                 return _refusal(error)
             except Exception:
@@ -65,8 +68,13 @@ async def _with_progress(context: Context, call: Callable[[], Awaitable[types.Ca
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(tick)
-        result = await call()
+        try:
+            result: types.CallToolResult | MCPError = await call()
+        except MCPError as error:  # the nursery would wrap it in a group, which the library does not know
+            result = error
         nursery.cancel_scope.cancel()
+    if isinstance(result, MCPError):
+        raise result
     return result
 
 

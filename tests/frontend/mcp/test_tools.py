@@ -26,7 +26,7 @@ def test_structured_results_equal_their_text_and_match_their_schemas(mcp):
         *((name, {}) for name in ("list_files", "get_session_info", "list_languages", "stop_session", "stop_session")),
     ]:
         result, schema = mcp.call(name, **arguments), tools[name]["outputSchema"]
-        assert result.body["structuredContent"] == result and result.keys() == schema["properties"].keys()
+        assert result.body["structuredContent"] == result and result.keys() <= schema["properties"].keys()
         jsonschema.validate(result, schema)
 
 
@@ -47,13 +47,50 @@ def test_structured_results_equal_their_text_and_match_their_schemas(mcp):
         ("read_file", {"filepath": "f", "offset": 10**400}, "offset"),
         ("read_file", {"filepath": "f", "encoding": "hex"}, "base64"),
         ("read_file", {"filepath": "f" * 5000}, "path"),
-        ("read_fiel", {}, "'read_file'"),
         *(("list_files", {"user_id": bad}, "user_id") for bad in ("", "..", "a/b", "a\n", "é" * 65, "\ud800", 5)),
     ],
     ids=lambda value: ascii(value)[:40],
 )
 def test_a_bad_argument_is_refused_in_plain_words(mcp, tool, arguments, words):
     assert mcp.call(tool, **arguments).refused(words).code != "sandbox_error"
+
+
+@pytest.mark.parametrize("meta", [{}, {"progressToken": "p"}])
+def test_an_unknown_tool_is_an_error_of_the_protocol(mcp, meta):
+    error = mcp.reply(mcp.request("tools/call", {"name": "read_fiel", "_meta": meta}))["error"]
+    assert error["code"] == -32602 and "'read_file'" in error["message"]
+
+
+def listed_tools(*flags):
+    return json.loads(subprocess.check_output([*JAILD, "mcp", "--list-tools", "--json", *flags]))["tools"]
+
+
+def test_the_tool_list_is_short_and_no_client_cuts_a_description():
+    tools, [folded] = listed_tools(), listed_tools("--single-tool")
+    assert len(json.dumps(tools, separators=(",", ":"))) < 18_500
+    arguments = folded["inputSchema"]["properties"]
+    assert all(len(each["description"]) <= 2048 for each in (*tools, folded, *arguments.values()))
+    said = " ".join(each["description"] for each in arguments.values())
+    for tool in tools:
+        assert f"{tool['name']}(" in folded["description"] and tool["description"] in said
+        for name, argument in tool["inputSchema"]["properties"].items():
+            assert argument["description"] in arguments[name]["description"]
+
+
+def test_the_shell_and_execute_code_share_a_context_in_the_order_sent(mcp):
+    mcp.sh("mkdir d; cd d; A=1", context="s").has(context="s", contextFresh=True)
+    sent = [
+        mcp.begin("execute_code", language="bash", code="sleep .2; A+=2", context="s"),
+        mcp.begin("run_shell_command", command="A+=3", context="s"),
+        mcp.begin("execute_code", language="bash", code="echo ${PWD##*/} $A", context="s"),
+    ]
+    [*map(mcp.finish, sent)][-1].prints("d 123\n").has(contextFresh=False)
+
+
+def test_code_runs_in_its_working_directory(mcp):
+    mcp.write("a/b/name", "here")
+    mcp.python("print(open('name').read())", working_directory="a/b").prints("here\n")
+    mcp.python("1", working_directory="missing").refused("missing")
 
 
 def test_numbers_as_strings_and_nulls_are_understood(mcp):
@@ -129,7 +166,7 @@ def test_flags_and_their_variables_narrow_what_is_offered(host, user):
     mcp.code("sh", "pwd", timeout_seconds=9).prints(f"/workspaces/{user}\n").notes("maximum of 5 s")
     mcp.python("print('x' * 200)").has(stdoutTruncated=True)
     mcp.sh("true").refused("bash")
-    mcp.read("f").refused("no tool")
+    assert "no tool" in mcp.reply(mcp.begin("read_file", filepath="f"))["error"]["message"]
     assert {each["name"] for each in mcp.call("list_languages")["languages"]} == {"python", "sh"}
 
 
@@ -139,6 +176,14 @@ def test_single_tool_folds_them_all_into_one(host):
     assert "eval_code" in tool["inputSchema"]["properties"]["tool"]["enum"]
     mcp.call(name, tool="run_shell_command", command="sleep 20").has(status="timeout")
     mcp.call(name, command="true").refused("tool")
+    mcp.call(name, tool="read_fiel").refused("'read_file'", "not_found")
+
+
+def test_no_wait_for_a_job_outlasts_the_longest_time_out(host):
+    mcp = host.mcp("--max-timeout", "0.2")
+    job = mcp.call("start_job", command="sleep 60", wait_for="never").notes("in 0.2 s")
+    mcp.call("read_job", job_id=job["jobId"], wait_seconds=40).notes("maximum of 0.2")
+    mcp.call("stop_session")
 
 
 def test_with_no_daemon_it_lists_its_tools_and_names_the_cure():

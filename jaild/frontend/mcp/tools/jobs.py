@@ -35,9 +35,10 @@ _JOB_FIELDS = fields(
 async def _follow(call: Invocation, job_id: str, offset: int, default_wait: float = 0) -> Outcome:
     reader, text = JobReader(call, job_id, offset), call.arguments.get("wait_for")
     seconds = call.arguments.get("wait_seconds", _WAIT_FOR_SECONDS if text else default_wait)
-    if seconds > MAX_WAIT:
-        reader.notes.append(f"wait_seconds was clamped to the maximum of {MAX_WAIT}.")
-        seconds = MAX_WAIT
+    longest = min(MAX_WAIT, call.options.max_timeout or MAX_WAIT)
+    if call.arguments.get("wait_seconds", 0) > longest:
+        reader.notes.append(f"wait_seconds was clamped to the maximum of {longest:g}.")
+    seconds = min(seconds, longest)
     await reader.open(refuse_stale=bool(call.arguments.get("cursor")))
     await (reader.wait_for(text, seconds) if text else reader.wait(seconds))
     return Outcome(await reader.result())
