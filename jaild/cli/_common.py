@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from jaild.cli._embedded import reach_supervisor
-from jaild.client import Client
+from jaild.client import Client, RunResult
 
 socket_option = click.option(
     "--socket", envvar="JAILD_SOCKET", show_envvar=True, metavar="PATH", help="The supervisor's socket."
@@ -48,6 +48,13 @@ def print_json(value: object) -> None:
 def harmless(text: object) -> str:
     """Someone else's text, with nothing left that a terminal would obey."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
+
+
+def unshown_figures(result: RunResult) -> list[str]:
+    if not (count := len(result.figures)):
+        return []
+    figures = "A figure was" if count == 1 else f"{count} figures were"
+    return [f"{figures} not shown, because this command prints only text. Use savefig, and then `jaild cp`."]
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,7 +7,7 @@ import click
 import trio
 
 from jaild import locations
-from jaild.cli._common import harmless, json_option, print_json, user_option, with_client
+from jaild.cli._common import harmless, json_option, print_json, unshown_figures, user_option, with_client
 from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.frontend.mcp.results import workspace_run_result
@@ -59,6 +59,7 @@ async def command(
         )
     except BrokenPipeError:  # as in `jaild run … | head`
         return 141
+    result.notes += unshown_figures(result)
     if as_json:
         print_json(workspace_run_result(result) | {"language": result.language})
     else:

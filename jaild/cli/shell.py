@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import click
 import trio
 
-from jaild.cli._common import harmless, user_option, with_client
+from jaild.cli._common import harmless, unshown_figures, user_option, with_client
 from jaild.client import Client, Resize, RunResult
 from jaild.errors import JaildError
 
@@ -38,7 +38,7 @@ async def command(client: Client, user: str | None) -> int:
             nursery.cancel_scope.cancel()
     if not results:
         return 128 + ending
-    for note in results[0].notes:
+    for note in results[0].notes + unshown_figures(results[0]):
         click.echo(f"jaild: {harmless(note)}", err=True)
     return 124 if results[0].status == "timeout" else results[0].exit_code
 

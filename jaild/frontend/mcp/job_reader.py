@@ -2,12 +2,14 @@
 
 import codecs
 import zlib
+from typing import NamedTuple
 
 import trio
 
 from jaild.client import JobInfo, JobPage
 from jaild.errors import JaildError
-from jaild.frontend.mcp import screen
+from jaild.frontend.mcp import dead_ends, overdrawn, room, screen
+from jaild.frontend.mcp.evidence import Evidence
 from jaild.frontend.mcp.finder import Finder
 from jaild.frontend.mcp.tool import Invocation, Json
 from jaild.protocol.operations import MAX_WAIT
@@ -16,7 +18,8 @@ _QUIET_SECONDS = 0.05  # an answer often comes in several writes, and a terminal
 _SETTLE_SECONDS = 0.3
 _CATCH_UP_SECONDS = 5  # to search the output that was already there, however short the wait
 _REDRAW_SECONDS = 0.1  # between looks at a screen that keeps changing
-_RENDERERS = trio.CapacityLimiter(2)  # each competes with the event loop for the interpreter
+_SCREEN = 16_000
+_OTHER_FIELDS = 300
 _LONGEST_CHARACTER = 4
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
@@ -33,6 +36,16 @@ def offset_of(job_id: str, cursor: str) -> int:
     if cursor != cursor_at(job_id, offset):
         raise JaildError("invalid_argument", "That cursor is not from this job. Pass its nextCursor, or leave it out.")
     return offset
+
+
+class _Page(NamedTuple):
+    text: str
+    end: int
+    more: bool
+
+
+class _Dropped(Exception):
+    """The job overwrote that part of its log meanwhile."""
 
 
 class JobReader:
@@ -104,27 +117,69 @@ class JobReader:
         if self._job.end - self._start > self._page_size:
             self._start, self._data = self._job.end - self._page_size, b""
             await self._extend(0)
+        self._must_show = min(self._end, self._start + self._page_size)
 
     async def result(self) -> Json:
-        job, data = self._job, await self._cut_page()
-        skipped = len(data[:3]) - len(data[:3].lstrip(_CONTINUATIONS)) if self._start > self._asked else 0
-        is_last = job.status != "running" and self._start + len(data) == job.end
-        output, used = codecs.utf_8_decode(data[skipped:], "replace", is_last)
-        more = self._start + len(data) < job.end
-        result: Json = {
+        job, extras = self._job, Json()
+        if self._matched is not None:
+            extras["matched"] = self._matched
+        if job.terminal:
+            shown = (await self._render(job.end)).within(_SCREEN)
+            extras["screen"] = shown.text
+            self.notes += shown.notes
+        spare = room.RESULT - room.NOTES - _OTHER_FIELDS - room.cost(extras)
+        data = await self._cut_page(spare)
+        output, end, more = await self._without_overdrawn(job, data, spare) or self._decode(job, data)
+        seen = Evidence(job.command if job.context is None else "", True, job.status, job.exit_code, output, job=job)
+        notes = job.notes + await dead_ends.notes(self._call, seen) + self.notes + self._gap_notes(more)
+        return {
             "jobId": job.id,
             "status": job.status,
             "exitCode": job.exit_code,
-            "output": output,
-            "nextCursor": cursor_at(job.id, self._start + skipped + used),
+            "notes": room.fit_notes(notes),
+            "nextCursor": cursor_at(job.id, end),
             "moreOutput": more,
-            "notes": job.notes + self.notes + self._gap_notes(more),
-        }
-        if self._matched is not None:
-            result["matched"] = self._matched
-        if job.terminal:
-            result["screen"] = await self._render(job.end)
-        return result
+            "output": output,
+        } | extras
+
+    def _decode(self, job: JobInfo, data: bytes) -> _Page:
+        skipped = len(data[:3]) - len(data[:3].lstrip(_CONTINUATIONS)) if self._start > self._asked else 0
+        more = self._start + len(data) < job.end
+        output, used = codecs.utf_8_decode(data[skipped:], "replace", job.status != "running" and not more)
+        return _Page(output, self._start + skipped + used, more)
+
+    async def _without_overdrawn(self, job: JobInfo, data: bytes, spare: int) -> _Page | None:
+        """Only when one page cannot hold all that is unread."""
+        start = max(self._asked, job.first)
+        if job.end - start <= len(data) or self._call.arguments.get("exact") or not overdrawn.REDRAWS.search(data):
+            return None
+        size = max(len(data), min(self._page_size, self._known_to_fit))
+
+        def fits(text: str) -> bool:
+            return len(text.encode()) <= size and (size > room.DEFAULT_INLINE or room.cost(text) <= spare)
+
+        async def read(offset: int, length: int) -> bytes:
+            page = await self._read(offset, length)
+            if page.offset > offset:
+                raise _Dropped
+            return page.data
+
+        try:
+            text, end = await overdrawn.first_page(read, start, job.end, job.status != "running", fits)
+            if end < self._must_show:
+                end = min(job.end, self._must_show + size // 8)
+                both = await overdrawn.both_ends(read, start, end, size)
+                text = (both if fits(both.text) else overdrawn.within(both, min(spare, size))).text
+        except _Dropped:
+            return None
+        if end <= start:
+            return None
+        self._start = start
+        self.notes.append(
+            "Text that was drawn over, such as a progress bar's earlier states, is left out; read_job with exact and "
+            f"cursor {cursor_at(job.id, start)} has every byte."
+        )
+        return _Page(text, end, end < job.end)
 
     def _gap_notes(self, more: bool) -> list[str]:
         notes, kept = [], max(self._asked, min(self._job.first, self._start))
@@ -163,24 +218,34 @@ class JobReader:
         if page.offset + len(page.data) < page.job.end:
             self._page_size = min(self._page_size, max(len(page.data), _LONGEST_CHARACTER))
 
-    async def _cut_page(self) -> bytes:
+    async def _cut_page(self, spare: int) -> bytes:
         if min(len(self._data), self._page_size) > self._known_to_fit:
             self._notice_size(await self._read(self._start, None))
         self._keep_from(self._must_show - self._page_size)
-        return self._data[: self._page_size]
+        page = self._data[: self._page_size]
+        if len(page) > room.DEFAULT_INLINE:  # the operator asked for larger pages
+            return page
+        length = room.most(len(page), spare, lambda n: page[:n].decode(errors="replace"))
+        if (needed := self._must_show - self._start) > length:
+            length = room.most(needed, spare, lambda n: page[needed - n : needed].decode(errors="replace"))
+            self._keep_from(self._must_show - length)
+        return self._data[:length]
 
     async def _appeared_on_screen(self, text: str) -> bool:
         """A full-screen program writes only the cells that change, so its words may be in no piece of output."""
         if self._screen_before is None:
-            self._screen_before = await self._render(self._asked)
-        if (await self._render(self._end)).count(text) > self._screen_before.count(text):
+            self._screen_before = (await self._render(self._asked)).text
+        if (await self._render(self._end)).text.count(text) > self._screen_before.count(text):
             return True
         await trio.sleep(_REDRAW_SECONDS)
         return False
 
-    async def _render(self, end: int) -> str:
+    async def _render(self, end: int) -> screen.Shown:
         assert self._job.terminal
         start = max(0, end - screen.REPLAYED_BYTES)
         page = await self._read(start, end - start)
         output = page.data[: max(0, end - page.offset)]
-        return await trio.to_thread.run_sync(screen.render, output, *self._job.terminal, limiter=_RENDERERS)
+        rows, columns = self._job.terminal
+        return await trio.to_thread.run_sync(
+            screen.render, output, rows, columns, page.offset > 0, limiter=overdrawn.RENDERERS
+        )

@@ -37,7 +37,8 @@ def run_result(run: RunResult) -> Json:
         "usage": {"wallMs": usage.wall_ms, "cpuMs": usage.cpu_ms, "peakMemoryBytes": usage.peak_memory_bytes},
     }
     for name, output in (("stdout", run.stdout), ("stderr", run.stderr)):
-        result |= {f"{name}Truncated": output.truncated, f"{name}Bytes": output.size, f"{name}File": output.file}
+        file = output.file if output.truncated else None
+        result |= {f"{name}Truncated": output.truncated, f"{name}Bytes": output.size, f"{name}File": file}
     return result
 
 

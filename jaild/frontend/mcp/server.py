@@ -21,7 +21,7 @@ Context = ServerRequestContext[Any, Any]
 
 INSTRUCTIONS = (
     "Runs code in isolated Linux sandboxes. Each call starts fresh, but files in your workspace persist. "
-    "A result's notes say which limit was hit and what to do next."
+    "A result's notes say what went wrong and what to do next."
 )
 _PROGRESS_SECONDS = 1
 log = logging.getLogger("jaild")
@@ -82,12 +82,12 @@ def _result(outcome: Outcome) -> types.CallToolResult:
     content: list[types.ContentBlock] = [
         types.TextContent(type="text", text=msgspec.json.encode(outcome.result).decode())
     ]
-    if not outcome.images:
-        return types.CallToolResult(content=content, structured_content=outcome.result, is_error=outcome.is_error)
     for data, mime_type in outcome.images:
         content.append(types.ImageContent(type="image", data=base64.b64encode(data).decode(), mime_type=mime_type))
     # Some clients show a model structuredContent alone when there is any, which would hide the images.
-    return types.CallToolResult(content=content, is_error=outcome.is_error)
+    if outcome.images and not outcome.has_schema:
+        return types.CallToolResult(content=content, is_error=outcome.is_error)
+    return types.CallToolResult(content=content, structured_content=outcome.result, is_error=outcome.is_error)
 
 
 def _refusal(error: JaildError) -> types.CallToolResult:

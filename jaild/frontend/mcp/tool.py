@@ -93,6 +93,7 @@ class Outcome:
     result: Json
     is_error: bool = False
     images: list[tuple[bytes, str]] = field(default_factory=list)  # data and MIME type
+    has_schema: bool = False  # then clients insist on structuredContent
 
 
 @dataclass(frozen=True)
@@ -148,4 +149,4 @@ def fields(**kinds: str) -> Json:
     return {name: {"type": kind.split("|") if "|" in kind else kind} for name, kind in kinds.items()}
 
 
-USER_ID = Parameter("string", "Whose workspace to use. Leave it out unless you were given one.")
+USER_ID = Parameter("string", "Omit unless you were given one.")

@@ -52,4 +52,6 @@ class Toolbox:
             raise JaildError("not_allowed", "This connection is pinned to another user. Leave user_id out.")
         if user is not None:
             check_name(user)
-        return await tool.handler(Invocation(caller.client, self._options, user, arguments, caller.request))
+        outcome = await tool.handler(Invocation(caller.client, self._options, user, arguments, caller.request))
+        outcome.has_schema = tool.output is not None
+        return outcome

@@ -38,15 +38,38 @@ NOISE = st.lists(st.sampled_from([*FRAGMENTS, "漢\u0301²".encode(), b"ok"]), m
         ("shell\x1b[?1049h\x1b[Heditor", "editor"),
         ("漢字 e\u0301", "漢字 é"),
         ("a\x1b[1;2;3;4Ab", "ab"),
+        ("\u26a0\ufe0f 3 failed", "\u26a0\ufe0f 3 failed"),
+        ("👩\u200d💻👍🏽 ok", "👩\u200d💻👍🏽 ok"),
+        ("\ufeffa\u200bb\x01c\x85d", "a\u200bbcd"),
+        ("हिन्दी ไม้ ok", "हिन्दी ไม้ ok"),
+        ("123456789漢字", "123456789漢\n字"),
     ],
 )
 def test_the_screen_is_what_an_xterm_shows(output, screen):
-    assert render(output.encode(), 3, 10) == screen
+    assert render(output.encode(), 3, 10).text == screen
+
+
+@pytest.mark.parametrize(
+    ("output", "lost"),
+    [
+        ("1\r\n2\r\n3", False),
+        ("\r\n\r\n\r\n1", False),
+        ("\x1b[?1049h\x1b[H\x1b[2Jeditor", False),
+        ("1\r\n2\r\n3\r\n4", True),
+        ("1" + "\r\n" * 50, True),
+        ("x" * 31, True),
+        ("old\x1b[H\x1b[2Jnew", True),
+        ("old\x1b[2Jnew", True),
+        ("\x1b[?1049heditor\x1b[?1049l", True),
+    ],
+)
+def test_the_screen_says_when_text_has_left_it(output, lost):
+    assert bool(render(output.encode(), 3, 10).notes) == lost
 
 
 @given(NOISE)
 def test_no_output_breaks_the_renderer(output):
-    assert len(render(output, 3, 10).split("\n")) <= 3
+    assert len(render(output, 3, 10).text.split("\n")) <= 3
 
 
 def test_the_inside_of_an_escape_is_not_text():

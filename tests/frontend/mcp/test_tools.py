@@ -67,7 +67,7 @@ def listed_tools(*flags):
 
 def test_the_tool_list_is_short_and_no_client_cuts_a_description():
     tools, [folded] = listed_tools(), listed_tools("--single-tool")
-    assert len(json.dumps(tools, separators=(",", ":"))) < 18_500
+    assert len(json.dumps(tools, separators=(",", ":"))) < 18_500, "later tools need the rest of 22,000"
     arguments = folded["inputSchema"]["properties"]
     assert all(len(each["description"]) <= 2048 for each in (*tools, folded, *arguments.values()))
     said = " ".join(each["description"] for each in arguments.values())
@@ -195,3 +195,10 @@ def test_with_no_daemon_it_lists_its_tools_and_names_the_cure():
         mcp.close()
     listed = json.loads(subprocess.check_output([*JAILD, "mcp", "--list-tools", "--json"]))
     assert len(listed["languages"]) >= 34 and len(listed["tools"]) >= 14
+
+
+def test_a_figure_is_returned_or_its_loss_is_named(host, mcp):
+    code = "import matplotlib.pyplot as p; p.plot([1, 2]); p.show()"
+    for result in (mcp.sh(f"python3 -c '{code}'"), mcp.call("eval_code", language="python", code=code)):
+        assert len(result.images) == len(result["images"]) == 1 and result.body["structuredContent"] == result
+    assert "A figure was not shown" in host.cli("run", "--user", mcp.user, "-l", "python", "-c", code).stderr

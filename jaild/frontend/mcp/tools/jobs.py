@@ -2,6 +2,7 @@
 
 from jaild.frontend.mcp.job_reader import JobReader, offset_of
 from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
+from jaild.frontend.mcp.tools.running import COMMAND, DIRECTORY
 from jaild.protocol.operations import MAX_WAIT
 
 TERMINAL_SIZE = (40, 120)
@@ -10,13 +11,9 @@ _ANSWER_SECONDS = 1
 
 _JOB_ID = Parameter("string", "From start_job or get_session_info.", required=True)
 _WAITING = {
-    "wait_for": Parameter(
-        "string", "Return as soon as the job prints this text (plain text, not a pattern), or when it ends."
-    ),
+    "wait_for": Parameter("string", "Return once the job prints this plain text, or ends."),
     "wait_seconds": Parameter(
-        "number",
-        f"How long to wait for new output, or for wait_for (default then: {_WAIT_FOR_SECONDS}). At most {MAX_WAIT}.",
-        minimum=0,
+        "number", f"For new output, or for wait_for (default then: {_WAIT_FOR_SECONDS}). At most {MAX_WAIT}.", minimum=0
     ),
 }
 _JOB_FIELDS = fields(
@@ -86,18 +83,13 @@ TOOLS = (
         "talk to with write_job. It has its own sandbox in your workspace. Pass `wait_for` to return when it prints "
         "some text, instead of polling. Do not end the command with &: the job ends when its main process does.",
         {
-            "command": Parameter("string", "Passed to bash exactly as written; it may span lines.", required=True),
-            "working_directory": Parameter("string", "An existing directory of the workspace. Default: its root."),
-            "timeout_seconds": Parameter(
-                "number", "Seconds before the job is stopped. Default: 3600, unless the policy differs.", minimum=0.001
-            ),
-            "pty": Parameter(
-                "boolean",
-                "Give it a terminal, for password prompts, REPLs and full-screen programs. Results then have `screen`.",
-            ),
+            "command": COMMAND,
+            "working_directory": DIRECTORY,
+            "timeout_seconds": Parameter("number", "When to stop the job. Default: usually 3600.", minimum=0.001),
+            "pty": Parameter("boolean", "Give it a terminal, for prompts and full-screen programs. Adds `screen`."),
             "ports": Parameter(
                 "array",
-                "TCP ports that the job listens on. Your later calls and jobs reach them on localhost.",
+                "TCP ports that the job listens on. Your other calls reach only these, on localhost.",
                 minimum=1024,
                 maximum=65535,
             ),
@@ -105,6 +97,7 @@ TOOLS = (
         },
         _start_job,
         output=_JOB_FIELDS,
+        large=True,
         runs_code=True,
     ),
     Tool(
@@ -112,16 +105,22 @@ TOOLS = (
         "Read a job's output",
         "Read a page of a job's output (stdout and stderr together) and its status. Pass the last `nextCursor` to "
         "get only what is new, and `wait_for` or `wait_seconds` to wait instead of polling.",
-        {"job_id": _JOB_ID, "cursor": Parameter("string", "An earlier nextCursor. Default: the start."), **_WAITING},
+        {
+            "job_id": _JOB_ID,
+            "cursor": Parameter("string", "An earlier nextCursor. Default: the start."),
+            "exact": Parameter("boolean", "Keep overdrawn progress text."),
+            **_WAITING,
+        },
         _read_job,
         output=_JOB_FIELDS,
+        large=True,
         read_only=True,
     ),
     Tool(
         "write_job",
         "Send input to a job",
-        "Send text to a job's input, and get the output that follows. Nothing is added: end a line with \\n. A "
-        "terminal takes keys too (\\u0003 is Ctrl-C) and echoes what you type, so choose a `wait_for` that is not "
+        "Send text to a job's input, and get the output that follows (read_job has what came before). End a line "
+        "with \\n. A terminal takes keys too (\\u0003 is Ctrl-C) and echoes them, so choose a `wait_for` that is not "
         "in your input.",
         {
             "job_id": _JOB_ID,
@@ -131,6 +130,7 @@ TOOLS = (
         },
         _write_job,
         output=_JOB_FIELDS,
+        large=True,
         runs_code=True,
     ),
     Tool(
@@ -140,6 +140,7 @@ TOOLS = (
         {"job_id": _JOB_ID},
         _stop_job,
         output=_JOB_FIELDS,
+        large=True,
         idempotent=True,
     ),
 )

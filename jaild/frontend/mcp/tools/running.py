@@ -3,22 +3,25 @@
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from jaild.client import RunResult
-from jaild.frontend.mcp import cell_order, images
+from jaild.frontend.mcp import cell_order, dead_ends, images, room
+from jaild.frontend.mcp.evidence import Evidence
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
+from jaild.frontend.mcp.shortening import SAVE_OVER, shorten
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
 
-_CODE = Parameter("string", "The whole program, as it would be saved in a file.", required=True)
-_LANGUAGE = Parameter(
-    "string",
-    "python, node, typescript, bash, go, rust, sql, c, java and more; list_languages shows what is installed.",
-    required=True,
-)
-_STDIN = Parameter("string", "Text for the program's standard input. Without it, input ends at once.")
-_DIRECTORY = Parameter("string", "An existing directory of the workspace. Default: its root, or where the context is.")
-_TIMEOUT = Parameter(
-    "number", "Seconds before the run is stopped. Default: 30, unless the policy differs.", minimum=0.001
-)
+_SHELLS = ("bash", "sh")
+_HIDDEN_IMAGES = "If you cannot see this result's images, run the code with execute_code, which every client shows."
+_IMAGE_PATH = 500
+
+COMMAND = Parameter("string", "Passed to bash as written; it may span lines.", required=True)
+DIRECTORY = Parameter("string", "An existing directory of the workspace.")
+_CODE = Parameter("string", "The whole program.", required=True)
+_LANGUAGE = Parameter("string", "python, node, typescript, bash, go, sql and more: see list_languages.", required=True)
+_STDIN = Parameter("string", "The program's standard input.")
+_TIMEOUT = Parameter("number", "When to stop the run. Default: usually 30.", minimum=0.001)
 
 
 async def _run(call: Invocation, code: str, language: str | None, timeout: float | None, **more: Any) -> RunResult:
@@ -31,6 +34,7 @@ async def _run(call: Invocation, code: str, language: str | None, timeout: float
         timeout=timeout or call.options.timeout,
         max_timeout=call.options.max_timeout,
         max_inline=call.options.max_output,
+        save_over=SAVE_OVER,
         **more,
     )
 
@@ -46,86 +50,102 @@ async def _run_in_workspace(call: Invocation, code: str, language: str | None) -
     return ran, {"context": context, "contextFresh": ran.context_fresh}
 
 
+async def _report(call: Invocation, run: RunResult, result: Json, *, shows_files: bool = False) -> Outcome:
+    given = call.arguments
+    seen = Evidence(
+        given.get("code") or given.get("command", ""),
+        run.language in _SHELLS,
+        run.status,
+        run.exit_code,
+        result["stdout"],
+        result["stderr"],
+        context=given.get("context"),
+        context_outdated=run.context_outdated,
+    )
+    gallery = await images.of_run(call, run if shows_files else msgspec.structs.replace(run, files_changed=None))
+    result["notes"] = run.notes + await dead_ends.notes(call, seen) + gallery.notes
+    if gallery.blocks:
+        result["images"] = [
+            each | {"path": each["path"] and room.clip(each["path"], _IMAGE_PATH)} for each in gallery.described
+        ]
+        result["notes"] += [] if shows_files else [_HIDDEN_IMAGES]
+    result = await shorten(call, run, result, scratch="filesChanged" not in result)
+    return Outcome(result, run.status != "ok", gallery.blocks)
+
+
 async def _execute_code(call: Invocation) -> Outcome:
     given = call.arguments
     run, more = await _run_in_workspace(call, given["code"], given["language"])
-    result = workspace_run_result(run) | {"filename": given.get("filename") or None, "filepath": run.filepath} | more
-    gallery = await images.of_run(call, run)
-    result["notes"] = run.notes + gallery.notes
-    if gallery.blocks:
-        result["images"] = gallery.described
-    return Outcome(result, run.status != "ok", gallery.blocks)
+    more |= {"filename": given.get("filename") or None, "filepath": run.filepath}
+    return await _report(call, run, workspace_run_result(run) | more, shows_files=True)
 
 
 async def _run_shell_command(call: Invocation) -> Outcome:
     run, more = await _run_in_workspace(call, call.arguments["command"], None)
-    return Outcome(workspace_run_result(run) | more, run.status != "ok")
+    return await _report(call, run, workspace_run_result(run) | more)
 
 
 async def _eval_code(call: Invocation) -> Outcome:
     given = call.arguments
     timeout = given.get("timeout_seconds") or given.get("timeout") or given.get("timeout_ms", 0) / 1000
     run = await _run(call, given["code"], given["language"], timeout, scratch=True)
-    result = snake_case(run_result(run)) | {
-        "language": run.language,
-        "exit_code": None if run.signal else run.exit_code,
-    }
-    return Outcome(result, run.status != "ok")
+    more = {"language": run.language, "exitCode": None if run.signal else run.exit_code}
+    outcome = await _report(call, run, run_result(run) | more)
+    outcome.result = snake_case(outcome.result)
+    return outcome
 
 
 TOOLS = (
     Tool(
         "execute_code",
         "Run code in the workspace",
-        "Run a program in a fresh sandbox whose working directory is your persistent workspace. Files stay between "
-        "calls; variables and processes do not, unless you name a `context`. Print what you want to see. Python has "
-        "numpy, pandas, requests, matplotlib and openpyxl, and plt.show() returns the figure as an image. Code can "
-        "import the workspace's files. There is no network unless get_session_info lists allowed hosts. When "
-        "`status` is not ok, read `notes`: they name the limit that was hit and what to do. For a server, or work "
-        "that takes minutes, use start_job.",
+        "Run a program in a fresh sandbox, in your persistent workspace, whose files it can import. Variables and "
+        "processes do not last, unless you name a `context`. Print what you want to see. Python has current numpy, "
+        "pandas, scipy, matplotlib, pyarrow, pillow, openpyxl and requests; plt.show() returns the figure. There is "
+        "no network unless get_session_info lists allowed hosts. Read `notes`: they say what went wrong and what to "
+        "do. For a server, or work that takes minutes, use start_job.",
         {
             "code": _CODE,
             "language": _LANGUAGE,
-            "filename": Parameter("string", "Also save the code in the workspace at this path, replacing any file."),
-            "working_directory": _DIRECTORY,
+            "filename": Parameter("string", "Also save the code at this workspace path, replacing any file."),
+            "working_directory": DIRECTORY,
             "timeout_seconds": _TIMEOUT,
             "stdin": _STDIN,
             "context": Parameter(
                 "string",
-                "Any name. Calls with the same name share one live python, node or bash interpreter, as in a "
-                "notebook: load data once, then ask many questions. A last expression's value is printed.",
+                "Any name. Calls with the same name share one live python (IPython: display, %magics, !commands, "
+                "await), node or bash, as in a notebook. A last expression's value is printed.",
             ),
         },
         _execute_code,
         output=None,
         runs_code=True,
+        large=True,
     ),
     Tool(
         "run_shell_command",
         "Run a shell command",
-        "Run a bash command or script in a fresh sandbox, in your persistent workspace. git, curl, pip and npm are "
-        "there, but no root and no network unless get_session_info lists allowed hosts. Only workspace files last: "
-        "cd, variables and /tmp are gone by the next call, and background processes are killed (use start_job for "
-        "those). Long output is shortened, and saved whole in the file that the result names.",
+        "Run a bash command or script in a fresh sandbox, in your persistent workspace. It has git, rg, jq, curl, "
+        "make, pip, uv and npm, but no root, and no network unless get_session_info lists allowed hosts. Without a "
+        "`context`, cd, variables and /tmp are gone by the next call, and background processes are killed (use "
+        "start_job). Long output is shortened, and saved whole in the file that the result names.",
         {
-            "command": Parameter("string", "Passed to bash exactly as written; it may span lines.", required=True),
-            "working_directory": _DIRECTORY,
+            "command": COMMAND,
+            "working_directory": DIRECTORY,
             "timeout_seconds": _TIMEOUT,
             "stdin": _STDIN,
-            "context": Parameter(
-                "string", "Any name. Calls with the same name share one live bash, which keeps cd, variables and /tmp."
-            ),
+            "context": Parameter("string", "Any name. Calls with the same name share one live bash."),
         },
         _run_shell_command,
         output=RUN_FIELDS | fields(filesChanged="array"),
         runs_code=True,
+        large=True,
     ),
     Tool(
         "eval_code",
         "Evaluate a snippet",
         "Run a self-contained snippet in an empty, throwaway sandbox: it sees no workspace file and keeps nothing. "
-        "Good for a calculation, or to check how a language behaves. Print what you want to see. To read or keep "
-        "files, use execute_code.",
+        "Print what you want to see. To read or keep files, use execute_code.",
         {
             "language": _LANGUAGE,
             "code": _CODE,
@@ -137,5 +157,6 @@ TOOLS = (
         _eval_code,
         output=snake_case(RUN_FIELDS) | fields(language="string"),
         runs_code=True,
+        large=True,
     ),
 )

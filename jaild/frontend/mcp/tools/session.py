@@ -44,7 +44,7 @@ TOOLS = (
         "get_session_info",
         "Show the session",
         "Show your workspace's path and free space, the limits (in seconds and bytes), the hosts that code may "
-        "reach, and your jobs and contexts. A session starts by itself on first use.",
+        "reach, and your jobs and contexts.",
         {},
         _get_session_info,
         output=fields(
@@ -63,8 +63,7 @@ TOOLS = (
     Tool(
         "stop_session",
         "Stop the session",
-        "End all of your running calls, jobs and contexts. Workspace files stay, and the next call starts a new "
-        "session. You need not call this when you finish: an unused session stops by itself.",
+        "End all of your calls, jobs and contexts; files stay. You need not: an unused session stops by itself.",
         {"session_id": Parameter("string", "Stop only if this is the session's id.")},
         _stop_session,
         output=fields(stopped="boolean", sessionId="string|null"),
@@ -73,7 +72,7 @@ TOOLS = (
     Tool(
         "list_languages",
         "List languages",
-        "List the languages with their aliases, whether each is installed, its version and its ready-made packages.",
+        "List the languages with their aliases, whether each is installed, its version, and its libraries with theirs.",
         {},
         _list_languages,
         output=fields(languages="array"),
