@@ -120,7 +120,9 @@ def _npm_proxy() -> str:
     listed = re.findall(
         r"(?im)^npm_config_(https[-_]proxy|proxy)=(.*)$", _output("npm", "exec", "--offline", "-c", "env")
     )
-    settings = {name.lower().replace("-", "_"): value for name, value in listed if value not in ("false", "null")}
+    settings: dict[str, str] = {
+        name.lower().replace("-", "_"): value for name, value in listed if value not in ("false", "null")
+    }
     return settings.get("https_proxy") or settings.get("proxy", "")
 
 
