@@ -11,40 +11,41 @@ const url = require('url');
 const util = require('util');
 const vm = require('vm');
 const { rewrite } = require('./node_cell.js');
+const { forgetEdited, prepareImports, watchLoaded } = require('./node_edits.js');
+const { lookOnlyWherePackagesExist } = require('./node_imports.js');
 
 const STDIN = '/code/stdin';
 const CALLBACK_MILLISECONDS = 1000;
-const filename = path.join(process.env.HOME, 'main.js');
+const DIRECTORY = '/code/.directory';
+const NOTES = '/code/.notes';
+const { stdout, stderr } = process;
+const [print, printError] = [stdout, stderr].map((stream) => stream.write.bind(stream));
+const spares = [1, 2].map((fd) => fs.openSync(`/proc/self/fd/${fd}`, 'w'));
 
 let abandon = null; // ends the running cell with an exit code
 
-function defineGlobals() {
+const note = (text) => fs.appendFileSync(NOTES, `${text}\n`);
+
+function defineGlobals(dirname) {
+  const filename = path.join(dirname, 'main.js');
+  process.argv.splice(1, Infinity, filename);
   const main = new Module('.', null);
-  main.filename = filename;
-  main.paths = Module._nodeModulePaths(path.dirname(filename));
+  Object.assign(main, { filename, path: dirname });
+  main.paths = Module._nodeModulePaths(dirname);
   process.mainModule = main;
   main._compile('module.exports = [require, (specifier, options) => import(specifier, options)]', filename);
-  const [require, load] = main.exports;
+  const [require, importHere] = main.exports;
+  const load = (...request) => (prepareImports(request[0]), importHere(...request));
   const exports = (main.exports = {});
-  Object.assign(globalThis, { require, module: main, exports, __filename: filename, __dirname: process.env.HOME });
-  const meta = { url: url.pathToFileURL(filename).href, filename, dirname: process.env.HOME };
+  Object.assign(globalThis, { require, module: main, exports, __filename: filename, __dirname: dirname });
+  const meta = { url: url.pathToFileURL(filename).href, filename, dirname };
   const take = async (specifier, names) => {
     const loaded = await (specifier.endsWith('.json') ? { default: require(specifier) } : load(specifier));
     const missing = names.find((name) => name !== null && !(name in loaded));
     if (missing) throw new SyntaxError(`The module '${specifier}' does not provide an export named '${missing}'`);
     return names.map((name) => (name === null ? loaded : loaded[name]));
   };
-  Object.defineProperty(globalThis, '__jaild', { value: { load, meta, take } });
-}
-
-// Node remembers that a package.json was missing, and would misread a package that is installed after a failed require.
-function lookOnlyWherePackagesExist() {
-  const findPath = Module._findPath;
-  Module._findPath = (request, directories, ...rest) => {
-    const name = /^(@[^/]+\/)?[^./][^/]*/.exec(request)?.[0];
-    const holds = (directory) => ['', '.js', '.json', '.node'].some((end) => fs.existsSync(`${directory}/${name}${end}`));
-    return findPath(request, name && directories ? directories.filter(holds) : directories, ...rest);
-  };
+  Object.defineProperty(globalThis, '__jaild', { value: { load, meta, take }, configurable: true });
 }
 
 function openInput() {
@@ -55,6 +56,20 @@ function openInput() {
     configurable: true,
     get: () => (stream ??= fs.createReadStream(null, { fd: 0, autoClose: false })),
   });
+}
+
+// A cell may have closed or corked them.
+function restoreOutput() {
+  for (const [index, stream] of [stdout, stderr].entries()) {
+    if (!fs.existsSync(`/proc/self/fd/${index + 1}`)) fs.openSync(`/proc/self/fd/${spares[index]}`, 'w');
+    while (stream.writableCorked) stream.uncork();
+  }
+}
+
+function enterDirectory() {
+  if (!fs.existsSync(DIRECTORY)) return;
+  process.chdir(DIRECTORY);
+  defineGlobals(process.cwd());
 }
 
 function declare(name) {
@@ -68,7 +83,7 @@ function declare(name) {
 function report(error) {
   const own = /^\s+at .*(\/jaild\/node_|node:internal\/|node:vm:|node:events:|\(<anonymous>\)).*?( \{)?$/;
   const lines = util.inspect(error).split('\n').map((line) => line.replace(own, (_, __, brace) => brace ?? '\0'));
-  fs.writeSync(2, `${error instanceof Error ? '' : 'Uncaught '}${lines.filter((line) => line !== '\0').join('\n')}\n`);
+  printError(`${error instanceof Error ? '' : 'Uncaught '}${lines.filter((line) => line !== '\0').join('\n')}\n`);
 }
 
 function fail(error) {
@@ -98,19 +113,28 @@ async function letCallbacksRun() {
   }
 }
 
+const pendingWork = () => process.getActiveResourcesInfo().filter((kind) => /Timeout|Process|Req/.test(kind)).length;
+
 async function execute(file, cell) {
+  enterDirectory();
+  const edited = forgetEdited();
+  if (edited.length) {
+    note(`${edited.join(', ')} changed after loading. Names from before keep the old code: require or import it again.`);
+  }
   const { names, scripts, hasValue, awaits } = parse(file);
   names.forEach(declare);
   const options = { filename: file, breakOnSigint: true, displayErrors: false };
   const [, outcome] = scripts.map((script) => (script.trim() ? vm.runInThisContext(script, options) : undefined));
-  const value = (awaits || hasValue) && util.types.isPromise(outcome) ? await outcome : outcome;
-  if (hasValue && value !== undefined && !cell.over) process.stdout.write(`${util.inspect(value)}\n`);
+  cell.awaiting = (awaits || hasValue) && util.types.isPromise(outcome);
+  const value = cell.awaiting ? await outcome.finally(() => { cell.awaiting = false; }) : outcome;
+  if (hasValue && value !== undefined && !cell.over) print(`${util.inspect(value)}\n`);
   await letCallbacksRun();
   return process.exitCode ?? 0;
 }
 
 async function run(file) {
-  const cell = { over: false };
+  const cell = { over: false, awaiting: false };
+  const pendingBefore = pendingWork();
   openInput();
   process.exitCode = undefined;
   const code = await new Promise((resolve) => {
@@ -118,14 +142,25 @@ async function run(file) {
     execute(file, cell).catch(fail).then(resolve);
   });
   [abandon, cell.over] = [null, true];
+  restoreOutput();
+  watchLoaded();
+  if (cell.awaiting) {
+    note('The cell was left at an await, and goes on if that ever settles. stop_job ends the context for good.');
+  } else if (code === 0 && pendingWork() > pendingBefore) {
+    note('Timers or processes are still pending. What they print comes with later calls; await them to see it now.');
+  }
   return code;
 }
 
-defineGlobals();
+defineGlobals(process.env.HOME);
 lookOnlyWherePackagesExist();
-process.argv.splice(1, Infinity, filename);
-// With blocking writes, a cell's output is in the pipe before its answer.
-for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
+for (const stream of [stdout, stderr]) {
+  stream._handle.setBlocking(true); // so a cell's output is in the pipe before its answer
+  stream.end = (...last) => { // later cells need the stream
+    stream.write(...(typeof last[0] === 'function' ? ['', last[0]] : [last[0] ?? '', ...last.slice(1)]));
+    return stream;
+  };
+}
 process.on('SIGINT', () => abandon?.(130));
 process.on('uncaughtException', (error) => {
   const code = fail(error);

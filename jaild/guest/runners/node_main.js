@@ -1,5 +1,6 @@
-// Runs a script that may mix import, require and top-level await, with imports resolved as if it lay in the
-// workspace. It starts before the script is known: the path is the first argument, or arrives on descriptor 3.
+// Runs a script that may mix import, require and top-level await, with imports resolved as if it lay in the working
+// directory. It starts before the script is known: the path arrives on descriptor 3. When a script starts itself again,
+// the arguments are that path and the one that it takes for its own.
 'use strict';
 const fs = require('fs');
 const Module = require('module');
@@ -8,17 +9,6 @@ const url = require('url');
 const vm = require('vm');
 
 const CODE_DIRECTORY = '/code';
-
-// Node reads this in a thread of its own, to load a module that is not where its URL says.
-const HOOKS = `
-let entry;
-export function initialize(data) { entry = data; }
-export function resolve(specifier, context, next) {
-  return specifier === entry.url ? { url: entry.url, shortCircuit: true } : next(specifier, context);
-}
-export function load(url, context, next) {
-  return url === entry.url ? { format: 'module', source: entry.source, shortCircuit: true } : next(url, context);
-}`;
 
 function receivePath() {
   // These load on first use, which would otherwise be on the caller's time.
@@ -45,6 +35,7 @@ function runAsCommonJs(source, filename) {
   main.filename = filename;
   main.paths = Module._nodeModulePaths(path.dirname(filename));
   process.mainModule = main;
+  if (/\bimport\s*\(/.test(source) && fs.existsSync(process.env.NODE_PATH)) require('./node_imports.js').install({});
   main._compile(source, filename);
   main.loaded = true;
 }
@@ -55,7 +46,7 @@ function runAsModule(source, filename) {
   globalThis.__dirname = path.dirname(filename);
   // A workspace file may have the same name, and the query keeps an import of it apart from this script.
   if (!fs.existsSync(filename) || filename === script) entry.url = url.pathToFileURL(filename).href;
-  Module.register(`data:text/javascript,${encodeURIComponent(HOOKS)}`, { data: entry });
+  require('./node_imports.js').install({ entry });
   let settled = false;
   // What node does when it runs out of work while a top-level await still waits.
   process.once('beforeExit', () => process.once('exit', () => { if (!settled) process.exitCode ??= 13; }));
@@ -68,7 +59,7 @@ function redirectSelfStarts(filename) {
   const threads = require('worker_threads');
   threads.Worker = class Worker extends threads.Worker {
     constructor(target, options) {
-      if (isSelf(target)) super(__filename, { ...options, argv: [script, ...(options?.argv ?? [])] });
+      if (isSelf(target)) super(__filename, { ...options, argv: [script, filename, ...(options?.argv ?? [])] });
       else super(target, options);
     }
   };
@@ -76,15 +67,15 @@ function redirectSelfStarts(filename) {
   const { fork } = processes;
   processes.fork = (target, ...rest) => {
     if (!isSelf(target)) return fork(target, ...rest);
-    return fork(__filename, [script, ...(Array.isArray(rest[0]) ? rest.shift() : [])], rest.find(Boolean));
+    return fork(__filename, [script, filename, ...(Array.isArray(rest[0]) ? rest.shift() : [])], rest.find(Boolean));
   };
   Module.syncBuiltinESMExports();
 }
 
 const script = process.argv[2] ?? receivePath();
 const unnamed = script.startsWith(CODE_DIRECTORY + '/');
-const filename = unnamed ? path.join(process.env.HOME, path.basename(script)) : script;
+const filename = process.argv[3] ?? (unnamed ? path.resolve(path.basename(script)) : script);
 const source = fs.readFileSync(script, 'utf8').replace(/^\uFEFF/, '');
-process.argv.splice(1, 2, filename);
+process.argv.splice(1, 3, filename);
 if (unnamed && /worker_threads|child_process|cluster/.test(source)) redirectSelfStarts(filename);
 (isCommonJs(source, filename) ? runAsCommonJs : runAsModule)(source, filename);

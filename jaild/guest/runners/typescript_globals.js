@@ -1,14 +1,13 @@
 // Loaded ahead of a TypeScript bundle, whose argument is its source's path. Lets one file use import, require and
-// top-level await together, and see itself as lying in the workspace.
+// top-level await together, and see itself as lying in the working directory.
 'use strict';
 const { createRequire } = require('module');
 const path = require('path');
 const { pathToFileURL } = require('url');
 
 // Workers and forked children load this file too, but are not given the argument.
-process.env.JAILD_TYPESCRIPT_SOURCE ??= process.argv.splice(2, 1)[0];
-const source = process.env.JAILD_TYPESCRIPT_SOURCE;
-const filename = source.startsWith('/code/') ? path.join(process.env.HOME, path.basename(source)) : source;
+const placed = (source) => (source.startsWith('/code/') ? path.resolve(path.basename(source)) : source);
+const filename = (process.env.JAILD_TYPESCRIPT_SOURCE ??= placed(process.argv.splice(2, 1)[0]));
 const main = { exports: {} };
 
 Object.assign(globalThis, {
