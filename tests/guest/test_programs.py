@@ -130,3 +130,22 @@ def test_eval_code_sees_no_workspace_and_keeps_nothing(mcp):
     for _ in range(2):
         result = mcp.call("eval_code", language=" Shell ", code="ls -A . /workspaces /output; touch mark")
         result.has(language="bash", exit_code=0, stdout=".:\n\n/output:\n\n/workspaces:\n")
+
+
+def test_unnamed_code_imports_from_its_working_directory(mcp):
+    mcp.write("app/lib.py", "N = 1")
+    mcp.write("app/lib.mjs", "export default 1")
+    mcp.write("app/node_modules/pkg/index.js", "module.exports = 2")
+    mcp.python("import lib; print(lib.N)", working_directory="app").prints("1\n")
+    for language in ("node", "typescript"):
+        code = "import n from './lib.mjs'; import p from 'pkg'; console.log(n, p, __dirname === process.cwd())"
+        mcp.code(language, code, working_directory="app").prints("1 2 true\n")
+
+
+def test_node_finds_global_packages_after_the_project_s_own(mcp):
+    mcp.write("node_modules/both/index.js", "module.exports = 'own'")
+    mcp.write(".local/lib/node_modules/both/index.js", "module.exports = 'global'")
+    mcp.write(".local/lib/node_modules/tool/index.js", "module.exports = 1")
+    code = "import tool from 'tool'; import both from 'both'; console.log(tool, require('tool'), both, require('both'))"
+    for language, more in (("node", {}), ("typescript", {}), ("node", {"context": "c"})):
+        mcp.code(language, code, **more).prints("1 1 own own\n")

@@ -10,6 +10,7 @@ import site
 import sys
 
 CODE_DIRECTORY = "/code"
+OWN_FILE = __file__  # which Python 3.13 deletes before it calls the excepthook
 
 
 def receive_path() -> str:
@@ -95,7 +96,7 @@ def start_cold(path: str) -> None:
 def hide_own_frames(kind: type[BaseException], error: BaseException, traceback: object) -> None:
     """Installed only as an uncaught exception leaves the program, so Python still picks the exit status."""
     frame = error.__traceback__
-    while frame is not None and frame.tb_frame.f_code.co_filename == __file__:
+    while frame is not None and frame.tb_frame.f_code.co_filename == OWN_FILE:
         frame = frame.tb_next
     sys.excepthook = PROGRAMS_HOOK[0]
     sys.last_traceback = frame
@@ -105,8 +106,9 @@ def hide_own_frames(kind: type[BaseException], error: BaseException, traceback: 
 def run(path: str) -> None:
     main = type(sys)("__main__")
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
-    vars(main).update(__loader__=loader, __annotations__={}, __builtins__=sys.modules["builtins"])
-    vars(main).update(__file__=path, __cached__=None)
+    vars(main).update(__loader__=loader, __builtins__=sys.modules["builtins"], __file__=path, __cached__=None)
+    if sys.version_info < (3, 14):
+        vars(main)["__annotations__"] = {}
     sys.modules["__main__"] = main
     sys.argv[:] = [path]
     sys.orig_argv[1:] = [path]
@@ -129,7 +131,7 @@ if __name__ == "__main__":
     gc.freeze()  # spares the collections at exit, which cost more than most calls
     script = receive_path()
     first = os.path.dirname(script)
-    first = os.environ["HOME"] if first == CODE_DIRECTORY else first
+    first = os.getcwd() if first == CODE_DIRECTORY else first
     if preloaded and (steers_imports(script) or shadowed(preloaded, [first, *add_user_site()])):
         start_cold(script)
     if not preloaded:

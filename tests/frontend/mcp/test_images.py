@@ -36,7 +36,7 @@ def test_figures_come_back_once_each_in_order_and_bounded(mcp):
     assert sizes(first.has(stderr="", filesChanged=["same.png"])) == [(640, 480)]
     assert "structuredContent" not in first.body and "structuredContent" in run("plt.show()").body
     many = run("for n in range(1, 6): plt.figure(figsize=(n, 1))\nplt.show()")
-    assert sizes(many) == [(100, 100), (200, 100), (300, 100), (400, 100)] and "at most 4" in many["stderr"]
+    assert sizes(many) == [(100, 100), (200, 100), (300, 100), (400, 100)] and many.notes("at most 4")
     assert sizes(run("plt.figure(figsize=(80, 40)).show(); plt.close(); 1 / 0").has(status="error")) == [(1568, 784)]
     assert sizes(run("plt.figure(figsize=(2, 2))")) == [(200, 200)]
 

@@ -211,3 +211,39 @@ def test_bash_keeps_functions_options_and_background_processes(mcp):
     run("break").prints("")
     run("set -x; f traced").prints("traced\n")
     assert "__jaild" not in run("f again").prints("again\n")["stderr"] and pids_of(sleep)
+
+
+def test_node_says_when_work_is_left_over_and_keeps_its_streams(mcp):
+    run = context(mcp, "node")
+    run("void (timer = setInterval(() => {}, 1000))").notes("still pending")
+    run("setTimeout(() => { throw 1 }); await new Promise(() => {})").has(exitCode=1).notes("left at an await")
+    run("process.stdout.cork(); console.log(1)").prints("1\n").has(notes=[])
+    run("void process.stdout.end('2')").prints("2")
+    run("require('fs').closeSync(1)")
+    run("console.log(3); process.stdout.write = () => true; 4").prints("3\n4\n")
+
+
+def test_node_loads_an_edited_module_afresh(mcp):
+    run, code = context(mcp, "node"), "import a from './a.mjs'; a + require('./c.js')"
+    mcp.sh("echo \"export {default} from './b.mjs'\" >a.mjs; echo export default 1 >b.mjs; echo module.exports=1 >c.js")
+    run(code).prints("2\n")
+    mcp.sh("sed -i s/1/20/ b.mjs c.js")
+    run(code).prints("40\n").notes("b.mjs")
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "import lib; print(lib.NAME, open('name').read(), end='')"),
+        ("node", "console.log(require('./lib.js'), require('fs').readFileSync('name', 'utf8').trim())"),
+        ("bash", "echo ${PWD##*/} $(<name)"),
+    ],
+)
+def test_a_cell_runs_and_imports_in_its_working_directory_and_the_context_stays_there(mcp, language, code):
+    run = context(mcp, language)
+    for name in "ab":
+        mcp.sh(f"mkdir {name}; cd {name}; echo {name} >name")
+        mcp.write(f"{name}/lib.py", f"NAME = '{name}'")
+        mcp.write(f"{name}/lib.js", f"module.exports = '{name}'")
+        run(code, working_directory=name).prints(f"{name} {name}\n")
+    run(code).prints("b b\n")

@@ -7,7 +7,11 @@ import sys
 HERE = "/jaild/python"
 DISTRIBUTIONS_PACKAGES = "/opt/distribution-python"
 # A module, and the one whose `load(module, execute)` stands in for executing it.
-ADAPTERS = {"matplotlib.font_manager": "jaild_fonts"}
+ADAPTERS = {
+    "matplotlib.font_manager": "jaild_fonts",
+    "matplotlib.pyplot": "jaild_plots",
+    **dict.fromkeys(("PIL.Image", "pandas", "plotly.io", "webbrowser"), "jaild_viewing"),
+}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +75,7 @@ sys.meta_path.insert(0, Adapting())
 sys.path_hooks.insert(0, writable_folder)
 for folder in [folder for folder in sys.path_importer_cache if not folder.startswith(("/usr/", HERE))]:
     del sys.path_importer_cache[folder]
-if HERE not in sys.path:  # PYTHONPATH was replaced, and matplotlib still needs its backend
+if HERE not in sys.path:  # PYTHONPATH was replaced, and the adapters are still needed
     sys.path.append(HERE)
 if is_distributions_program(sys.argv[0]):
     sys.path.append(DISTRIBUTIONS_PACKAGES)
