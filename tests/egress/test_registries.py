@@ -52,6 +52,15 @@ def test_pip_installs_into_the_workspace_without_the_hosts_credentials(
     assert "Authorization" not in "".join(index.seen)
 
 
+def test_uv_installs_from_pip_s_index(service, mcp, allow_registry, tmp_path):
+    service.use_policy("")
+    with servers.web_server(tmp_path) as index:
+        for name in ("pip", "tiny"):
+            servers.publish_wheel(tmp_path / "simple", tmp_path, "", name)
+        allow_registry("pip", *flags(service), PIP_INDEX_URL=f"http://127.0.0.1:{index.port}/simple")
+        mcp.sh("uv venv -q && uv pip install -q tiny && .venv/bin/python -c 'import tiny'").has(status="ok")
+
+
 def test_npm_installs_into_the_workspace_from_a_registry_on_localhost(service, mcp, allow_registry, tmp_path):
     service.use_policy("")
     with servers.web_server(tmp_path / "npm") as registry:

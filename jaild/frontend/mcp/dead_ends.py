@@ -20,6 +20,8 @@ _LOCAL_PORT = re.compile(
 _MANAGERS = "apt|apt-get|aptitude|add-apt-repository|dpkg|yum|dnf|apk|pacman|zypper|brew|snap"
 _DAEMONS = "docker|docker-compose|podman|nerdctl|systemctl|journalctl|service"
 _DEBUGGERS = "gdb|lldb|strace|ltrace|py-spy|dlv|rr"
+_NO_MODULE = {"No module named": r"(?:Error|python[0-9.]*): No module named '?\w+'?$"}
+_NO_PACKAGE = {"Cannot find ": r"""Cannot find (?:module|package) ['"][@\w]"""}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class DeadEnd:
     silenced: str = ""  # a command that is enough by itself when the code hides errors
     fact: Callable[[Evidence], bool] | None = None  # enough by itself
     only: Callable[[Evidence], bool] | None = None  # when the signs count
+    own_words: bool = False  # a line counts even if the code quotes it
 
 
 def _missing(names: str, *, or_file: bool = True) -> dict[str, str]:
@@ -144,25 +147,30 @@ DEAD_ENDS = (
     DeadEnd(_outdated, fact=lambda seen: seen.context_outdated),
     DeadEnd(
         "There is no root here, and no policy gives it: run the command without sudo or su. Installs by pip, uv and "
-        "npm land in the workspace; for a system package, ask the operator to install it on the host.",
+        "npm land in the workspace; for an apt package, ask the operator to install it on the host.",
         _missing("sudo|su|doas") | {"sudo: ": "^sudo: ", "su: ": r"(?:^|Password: )su: "},
         silenced=r"(?:sudo|doas) |su\b(?![-.=])",
     ),
     DeadEnd(
-        "System packages cannot be installed from a jail. Use pip, uv or npm, which install into the workspace once "
-        "the policy allows their registry, or ask the operator to install the package on the host.",
+        "System packages (apt and the like) cannot be installed from a jail. Use pip, uv or npm, which install into "
+        "the workspace once the policy allows their registry, or ask the operator to install the package on the host.",
         _missing(_MANAGERS)
         | {"E: ": r"^E: .*(?:/var/(?:lib|cache)/|are you root|locate package|packaging system)", "superuser priv": ""},
         silenced=rf"(?:sudo )?(?:{_MANAGERS}) (?:-\S+ )*(?:install|update|upgrade|add|-i|-S)\b",
     ),
     DeadEnd(
-        "A jail has no containers and no service manager. Run the program itself with start_job and its `ports`, or "
-        "ask the operator to run the service elsewhere and allow its host in the policy's [network].",
+        "A jail has no containers (docker, podman) and no systemctl. Run the program itself with start_job and its "
+        "`ports`, or ask the operator to run the service elsewhere and allow its host in the policy's [network].",
         _missing(_DAEMONS)
         | dict.fromkeys(
             ("connect to the Docker", "connect to the docker", "connect to Podman", "booted with systemd"), ""
         )
-        | {"docker.sock": "(?i)no such file|ENOENT", "Failed to connect to": r"\bbus\b", "podman": "^Error: "},
+        | {
+            "docker.sock": "(?i)no such file|ENOENT",
+            "Failed to connect to": r"\bbus\b",
+            "podman": "^Error: ",
+            "docker: ": "^docker: ",
+        },
         silenced=r"(?:sudo )?(?:(?:docker|docker-compose|podman|systemctl) [a-z]|service \S+ (?:re)?start)",
     ),
     DeadEnd(
@@ -188,18 +196,21 @@ DEAD_ENDS = (
         dict.fromkeys(("istening", "erving", "Local:"), "")
         | dict.fromkeys(("unning", "tart", "eady", "vailable"), r"(?i)server|\b(?:on|at):? (?:http|port)"),
         only=lambda seen: seen.status == ("running" if seen.job else "timeout"),
+        own_words=True,
     ),
     DeadEnd(
-        _package("pip"),
-        {"No module named": r"(?:Error|python[0-9.]*): No module named '?\w+'?$", "No matching distribution": ""},
+        "Ports below 1024 need root. Listen on a higher one, such as 8000.",
+        {"listen EACCES": "", "bind: permission denied": "", "bind() to": "Permission denied"},
+        fact=lambda seen: "socket.bind(" in seen.stderr and "[Errno 13]" in seen.stderr,
     ),
     DeadEnd(
-        _package("npm"),
-        {
-            "Cannot find ": r"""Cannot find (?:module|package) ['"][@\w]""",
-            "npm ": "^npm .*code (?:ENOTFOUND|EAI_AGAIN)",
-        },
+        "eval_code has only the packages that list_languages shows. For another, install it with run_shell_command and "
+        "use execute_code; if its index is blocked, ask the operator to run `jaild policy allow-registry pip` or `npm`.",
+        _NO_MODULE | _NO_PACKAGE,
+        only=lambda seen: seen.scratch,
     ),
+    DeadEnd(_package("pip"), _NO_MODULE | {"No matching distribution": ""}),
+    DeadEnd(_package("npm"), _NO_PACKAGE | {"npm ": "^npm .*code (?:ENOTFOUND|EAI_AGAIN)"}),
     DeadEnd(
         "Only the workspace (~) and /tmp can be written, under any policy. Choose a path there, or install with "
         "--prefix ~/.local, whose bin is on PATH.",
@@ -249,6 +260,7 @@ def _met(seen: Evidence) -> Iterator[tuple[DeadEnd, list[str]]]:
         if not cues.isdisjoint(row.signs) and (row.only is None or row.only(seen)):
             for cue, pattern in row.signs.items():
                 lines += [line for line in seen.complaints(cue) if line not in claimed and re.search(pattern, line)]
+            lines = [line for line in lines if row.own_words or line not in seen.code]
             claimed.update(lines)
         if row.silenced and seen.hides_errors:
             lines += [words for words in seen.commands if re.match(row.silenced, words)]

@@ -47,6 +47,7 @@ class Evidence:
     job: JobInfo | None = None
     context: str | None = None
     context_outdated: bool = False
+    scratch: bool = False
 
     @cached_property
     def code(self) -> str:
@@ -66,7 +67,7 @@ class Evidence:
         return "\n".join(text for _, text in self._texts)
 
     def complaints(self, cue: str) -> Iterator[str]:
-        """The first few lines with this text, unless the code merely printed them."""
+        """The first few lines with this text, unless they come from a file that the code shows."""
         for is_stdout, text in self._texts:
             end = 0
             for _ in range(_LINES_A_CUE):
@@ -75,8 +76,7 @@ class Evidence:
                 before = text[max(0, found - _LINE_REACH) : found].rpartition("\n")[2]
                 after = text[found : found + _LINE_REACH].partition("\n")[0]
                 end = found + len(after)
-                if (line := (before + after).strip()) not in self.code:
-                    yield line
+                yield (before + after).strip()
 
     @cached_property
     def _texts(self) -> list[tuple[bool, str]]:

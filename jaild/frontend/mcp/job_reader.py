@@ -130,7 +130,8 @@ class JobReader:
         spare = room.RESULT - room.NOTES - _OTHER_FIELDS - room.cost(extras)
         data = await self._cut_page(spare)
         output, end, more = await self._without_overdrawn(job, data, spare) or self._decode(job, data)
-        seen = Evidence(job.command if job.context is None else "", True, job.status, job.exit_code, output, job=job)
+        command = self._call.arguments.get("command", job.command)  # the job's own record is shortened
+        seen = Evidence(command, True, job.status, job.exit_code, output, job=job)
         notes = job.notes + await dead_ends.notes(self._call, seen) + self.notes + self._gap_notes(more)
         return {
             "jobId": job.id,

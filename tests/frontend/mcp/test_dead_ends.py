@@ -34,6 +34,7 @@ SERVER = "python3 -u -m http.server 8000"
         ("echo 'int main(){}' >a.c; gcc -c -fsanitize=address a.c", "Leak checks are off"),
         ("python3 -c 'import absent'", "allow-registry pip"),
         ("node -e 'require(\"absent\")'", "allow-registry npm"),
+        ("python3 -m http.server 80", "below 1024"),
         ("mkdir /data", "Only the workspace"),
         ("stty size", "`pty`"),
         ("python3 -c 'input()'", "`stdin`"),
@@ -58,6 +59,10 @@ def test_the_note_comes_in_any_language_and_any_kind_of_call(mcp, language, code
     mcp.code(language, code).notes("no root")
     mcp.code(language, code, context="c").notes("no root")
     mcp.call("eval_code", language=language, code=code).notes("no root")
+
+
+def test_a_missing_package_in_eval_code_is_sent_to_the_workspace(mcp):
+    mcp.call("eval_code", language="python", code="import absent").notes("execute_code").notes("allow-registry")
 
 
 def test_a_job_gets_the_note(mcp):
@@ -91,6 +96,11 @@ def test_a_server_without_ports_is_named_from_both_sides(mcp):
     for command in ("curl -sS localhost:8000", "curl -s http://127.0.0.1:8000/ | head", "wget -q localhost:8000"):
         mcp.sh(command).notes("ports [8000]").notes(job)
     mcp.python("import urllib.request as r; r.urlopen('http://localhost:8000')").notes("ports [8000]")
+
+
+def test_a_server_s_own_words_show_that_it_listens(mcp):
+    command = "node -e \"require('http').createServer().listen(3000, () => console.log('listening on port 3000'))\""
+    mcp.call("start_job", command=command, wait_for="3000").notes("ports [3000]")
 
 
 def test_a_server_with_ports_gets_no_note(mcp):

@@ -50,7 +50,9 @@ async def _run_in_workspace(call: Invocation, code: str, language: str | None) -
     return ran, {"context": context, "contextFresh": ran.context_fresh}
 
 
-async def _report(call: Invocation, run: RunResult, result: Json, *, shows_files: bool = False) -> Outcome:
+async def _report(
+    call: Invocation, run: RunResult, result: Json, *, shows_files: bool = False, scratch: bool = False
+) -> Outcome:
     given = call.arguments
     seen = Evidence(
         given.get("code") or given.get("command", ""),
@@ -61,6 +63,7 @@ async def _report(call: Invocation, run: RunResult, result: Json, *, shows_files
         result["stderr"],
         context=given.get("context"),
         context_outdated=run.context_outdated,
+        scratch=scratch,
     )
     gallery = await images.of_run(call, run if shows_files else msgspec.structs.replace(run, files_changed=None))
     result["notes"] = run.notes + await dead_ends.notes(call, seen) + gallery.notes
@@ -69,7 +72,7 @@ async def _report(call: Invocation, run: RunResult, result: Json, *, shows_files
             each | {"path": each["path"] and room.clip(each["path"], _IMAGE_PATH)} for each in gallery.described
         ]
         result["notes"] += [] if shows_files else [_HIDDEN_IMAGES]
-    result = await shorten(call, run, result, scratch="filesChanged" not in result)
+    result = await shorten(call, run, result, scratch=scratch)
     return Outcome(result, run.status != "ok", gallery.blocks)
 
 
@@ -90,7 +93,7 @@ async def _eval_code(call: Invocation) -> Outcome:
     timeout = given.get("timeout_seconds") or given.get("timeout") or given.get("timeout_ms", 0) / 1000
     run = await _run(call, given["code"], given["language"], timeout, scratch=True)
     more = {"language": run.language, "exitCode": None if run.signal else run.exit_code}
-    outcome = await _report(call, run, run_result(run) | more)
+    outcome = await _report(call, run, run_result(run) | more, scratch=True)
     outcome.result = snake_case(outcome.result)
     return outcome
 
