@@ -205,7 +205,7 @@ DEAD_ENDS = (
     ),
     DeadEnd(
         "eval_code has only the packages that list_languages shows. For another, install it with run_shell_command and "
-        "use execute_code; if its index is blocked, ask the operator to run `jaild policy allow-registry pip` or `npm`.",
+        "use execute_code. If that is blocked, ask the operator to run `jaild policy allow-registry pip` or `npm`.",
         _NO_MODULE | _NO_PACKAGE,
         only=lambda seen: seen.scratch,
     ),

@@ -65,6 +65,10 @@ def test_a_missing_package_in_eval_code_is_sent_to_the_workspace(mcp):
     mcp.call("eval_code", language="python", code="import absent").notes("execute_code").notes("allow-registry")
 
 
+def test_a_notebook_s_shell_line_gets_the_note(mcp):
+    mcp.python("!apt-get update", context="c").notes("System packages")
+
+
 def test_a_job_gets_the_note(mcp):
     mcp.call("start_job", command="cat /etc/passwd; sudo id", wait_for="\0never").notes("no root")
 

@@ -90,6 +90,7 @@ def test_the_shell_and_execute_code_share_a_context_in_the_order_sent(mcp):
 def test_code_runs_in_its_working_directory(mcp):
     mcp.write("a/b/name", "here")
     mcp.python("print(open('name').read())", working_directory="a/b").prints("here\n")
+    mcp.sh("cat name", working_directory="a/b", context="s").prints("here")
     mcp.python("1", working_directory="missing").refused("missing")
 
 
