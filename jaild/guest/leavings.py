@@ -13,6 +13,7 @@ from jaild.protocol.orders import CODE_DIRECTORY, MAX_FIGURE_BYTES, MAX_FIGURES,
 
 _FIGURES = f"{CODE_DIRECTORY}/figures"
 _NOTES = f"{CODE_DIRECTORY}/.notes"
+_SCRATCH_DATABASE = f"{SCRATCH}/workspace.db"  # which every SQL call makes
 _PASSING = ("/tmp", CODE_DIRECTORY, "/dev/shm")
 _LITTER = re.compile(  # of runtimes and build tools, which nobody will look for
     r"\..*|__pycache__|hsperfdata_.*|pytest-of-.*|node-compile-cache|v8-compile-cache.*|tsx-\d+|jest_\w+|uv-.*\.lock"
@@ -65,7 +66,7 @@ def _files(directory: str, name: str, depth: int = 0) -> Iterator[str | None]:
     """Yields for every entry, so that the caller can bound the walk: a path for a file, and otherwise None."""
     path, mode = f"{directory}/{name}", 0
     with suppress(OSError):
-        mode = 0 if _LITTER.fullmatch(name) else os.lstat(path).st_mode
+        mode = 0 if _LITTER.fullmatch(name) or path == _SCRATCH_DATABASE else os.lstat(path).st_mode
     yield path if stat.S_ISREG(mode) else None
     if stat.S_ISDIR(mode) and depth < 20:
         with suppress(OSError), os.scandir(path) as entries:

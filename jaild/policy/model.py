@@ -12,6 +12,7 @@ Seconds = Annotated[float, Meta(gt=0, le=366 * 86400)]
 Count = Annotated[int, Meta(ge=1, le=1 << 22)]
 
 _SMALLEST = {"memory": 16 << 20, "tmp": 1 << 20, "workspace": 16 << 20, "inline_output": 256, "output": 1024}
+_SMALLEST_USER_MEMORY = Size(64 << 20)
 MAX_INLINE_OUTPUT = Size(2 << 20)
 
 
@@ -29,11 +30,15 @@ class Limits(Struct, frozen=True):
     calls: Count
     jobs: Annotated[int, Meta(ge=0, le=4096)]
     idle: Seconds
+    queue: Annotated[int, Meta(ge=0, le=1 << 22)]
+    user_memory: Size  # 0: only the host's total binds
 
     def __post_init__(self) -> None:
         for key, smallest in _SMALLEST.items():
             if getattr(self, key) < smallest:
                 raise ValueError(f"{key} must be at least {Size(smallest)}, not {getattr(self, key)}")
+        if 0 < self.user_memory < _SMALLEST_USER_MEMORY:
+            raise ValueError(f"user_memory must be 0 or at least {_SMALLEST_USER_MEMORY}, not {self.user_memory}")
         if self.inline_output > MAX_INLINE_OUTPUT:
             raise ValueError(f"inline_output must be at most {MAX_INLINE_OUTPUT}")
 

@@ -18,26 +18,29 @@ from jaild.linux import files
 from jaild.linux import syscalls as linux
 from jaild.policy.config import Host, load_config
 from jaild.supervisor.api.call import Service
-from jaild.supervisor.api.running import run_until_stopped
+from jaild.supervisor.api.running import Chore, run_until_stopped
 from jaild.supervisor.audit.log import Audit
 from jaild.supervisor.base import uids
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained, every, log
 from jaild.supervisor.cgroups.cgroupfs import open_cgroupfs
 from jaild.supervisor.cgroups.interface import Backend
+from jaild.supervisor.cgroups.memory import memory_of
 from jaild.supervisor.cgroups.systemd import open_scopes
 from jaild.supervisor.jails.blueprint import Root
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.launcher import Launcher
 from jaild.supervisor.network.network import open_network
 from jaild.supervisor.sessions.admission import Admission
-from jaild.supervisor.sessions.pacing import Pacing
+from jaild.supervisor.sessions.memory import MemoryGuard
+from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Standbys
+from jaild.supervisor.sessions.writers import Writers
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.disk import Disk
-from jaild.supervisor.storage.images import Images
+from jaild.supervisor.storage.images import Images, sweep
 from jaild.supervisor.storage.index import Index
 from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.storage.state import State
@@ -78,14 +81,14 @@ def _start(flags: argparse.Namespace) -> None:
         linux.unshare(linux.CLONE_NEWNS)  # before any thread starts, so that they all share it
         linux.mount("none", "/", "", linux.MS_REC | linux.MS_SLAVE)
         state = State(settings.config.state_dir, patience=10 if flags.embedded else 2)
-        images = Images(state, disk := Disk(state.path, settings.host))
+        sweep(state)
     except OSError as error:
         message = f"The supervisor cannot start ({error}). It needs CAP_SYS_ADMIN and a writable state directory."
         raise JaildError("sandbox_error", message) from None
-    trio.run(_serve, flags, settings, state, disk, images)
+    trio.run(_serve, flags, settings, state)
 
 
-async def _serve(flags: argparse.Namespace, settings: Settings, state: State, disk: Disk, images: Images) -> None:
+async def _serve(flags: argparse.Namespace, settings: Settings, state: State) -> None:
     host = settings.host
     workspace_uids, scratch_uids = uids.halves(*host.uid_range)
     async with AsyncExitStack() as stack:
@@ -93,14 +96,17 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State, di
         index = stack.enter_context(closing(Index(state.index, workspace_uids)))
         audit = await stack.enter_async_context(aclosing(Audit(state.audit, host.audit_log)))
         backend = await stack.enter_async_context(_cgroups(flags.cgroups, state.instance, host))
+        disk = Disk(state.path, host, lambda: memory_of(backend.directory).unwritten)
+        images, writers = Images(state, disk), Writers(disk, host.queue_timeout)
         attach = await stack.enter_async_context(open_network())
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
         outputs = OutputStore(state, disk, host.output_store)
         jails = Jails(launcher, backend, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
-        admission = Admission(host, Pacing(jails.cpu_of_calls))
+        admission = Admission(host)
         standbys = Standbys(settings, admission, jails, nursery)
-        sessions = Sessions(host, index, standbys, partial(Session, settings, images, outputs, jails), nursery)
+        new_session = partial(Session, settings, images, outputs, writers, jails)
+        sessions = Sessions(host, index, standbys, new_session, partial(Presence, settings, jails), nursery)
         leases = Leases(admission, standbys, jails)
         service = Service(
             settings=settings,
@@ -123,9 +129,11 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State, di
         log.info(
             "jaild %s is starting on %s, with limits through %s", __version__, settings.config.socket, backend.name
         )
-        chores = [
+        chores: list[Chore] = [
             partial(every, 1, partial(_review, sessions, standbys, outputs)),
-            partial(every, 2, disk.settle),
+            writers.watch,
+            writers.settle,
+            MemoryGuard(backend.directory, host.memory, jails, standbys).watch,
             partial(every, 0.2, audit.flush),
         ]
         await run_until_stopped(service, chores, signals, flags.embedded)

@@ -2,8 +2,9 @@
 
 import errno
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Self
 
 import trio
 
@@ -18,12 +19,23 @@ _PERIOD_US = 100_000
 
 
 class _Group:
-    """`paths` maps each controller to its directory; on v2 they are all the same one."""
+    """All jails', one user's or one jail's. `paths` maps each controller to its directory, which on v2 is the same."""
 
     def __init__(self, paths: dict[str, str]) -> None:
         self.paths = paths
         self.directories = list(dict.fromkeys(paths.values()))
-        self.directory = paths["pids"]
+        self.directory = paths["memory"]
+
+    @contextmanager
+    def child(self, name: str) -> Iterator[Self]:
+        """It stays, unless the block fails."""
+        group = type(self)({controller: f"{parent}/{name}" for controller, parent in self.paths.items()})
+        with ExitStack() as undo:
+            for directory in group.directories:
+                os.mkdir(directory)
+                undo.callback(os.rmdir, directory)
+            yield group
+            undo.pop_all()
 
     async def adopt(self, pid: int) -> None:
         pass
@@ -50,7 +62,10 @@ class _Group:
 
 
 class _V1Group(_Group):
-    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
+    def hand_down(self) -> None:
+        pass
+
+    def limit_memory(self, memory: int) -> None:
         write(f"{self.paths['memory']}/memory.limit_in_bytes", memory)
         try:
             write(f"{self.paths['memory']}/memory.memsw.limit_in_bytes", memory)
@@ -58,6 +73,9 @@ class _V1Group(_Group):
             write(f"{self.paths['memory']}/memory.swappiness", 0)
         with suppress(FileNotFoundError):  # v1 counts socket buffers apart, and only once they have a limit
             write(f"{self.paths['memory']}/memory.kmem.tcp.limit_in_bytes", memory // 4)
+
+    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
+        self.limit_memory(memory)
         write(f"{self.paths['pids']}/pids.max", tasks)
         if cpus is not None:
             try:
@@ -78,53 +96,71 @@ class _V1Group(_Group):
             refused_forks=v2.field(f"{self.paths['pids']}/pids.events", b"max"),
         )
 
+    def freeze(self, frozen: bool) -> None:
+        write(f"{self.paths['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
+
     def load(self) -> tuple[int, int]:
         memory = read(f"{self.paths['memory']}/memory.usage_in_bytes")
         return int(memory), int(read(f"{self.paths['pids']}/pids.current"))
 
 
 class _V2Group(_Group):
-    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
-        (directory,) = self.directories
-        write(f"{directory}/memory.max", memory)
+    def hand_down(self) -> None:
+        write(f"{self.directory}/cgroup.subtree_control", tree.ENABLE)
+
+    def limit_memory(self, memory: int) -> None:
+        write(f"{self.directory}/memory.max", memory)
         try:
-            write(f"{directory}/memory.swap.max", 0)
+            write(f"{self.directory}/memory.swap.max", 0)
         except FileNotFoundError:
             if v2.host_has_swap():
                 raise
-        write(f"{directory}/pids.max", tasks)
+
+    def limit(self, memory: int, tasks: int, cpus: float | None) -> None:
+        self.limit_memory(memory)
+        write(f"{self.directory}/pids.max", tasks)
         if cpus is not None:
-            write(f"{directory}/cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
+            write(f"{self.directory}/cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
 
     def entrances(self) -> Sequence[str]:
-        return [f"{self.directories[0]}/cgroup.procs"]
+        return [f"{self.directory}/cgroup.procs"]
 
     def counters(self) -> Counters:
-        return v2.counters(self.directories[0])
+        return v2.counters(self.directory)
+
+    def freeze(self, frozen: bool) -> None:
+        v2.freeze(self.directory, frozen)
 
     def load(self) -> tuple[int, int]:
-        return v2.load(self.directories[0])
+        return v2.load(self.directory)
+
+
+class _User:
+    def __init__(self, group: _V1Group | _V2Group) -> None:
+        self._group, self.directory = group, group.directory
+
+    def create(self, name: str, resources: Resources) -> _V1Group | _V2Group:
+        with self._group.child(name) as group:
+            group.limit(resources.memory, resources.tasks, resources.cpus)
+        return group
+
+    async def remove(self) -> None:
+        await self._group.remove()
 
 
 class _Cgroupfs:
-    def __init__(self, version: int, parents: dict[str, str], host: Host) -> None:
+    def __init__(self, version: int, paths: dict[str, str], host: Host) -> None:
         self.name = f"cgroupfs v{version}"
-        self._kind = _V1Group if version == 1 else _V2Group
-        self._parents = parents
-        self._kind(parents).limit(int(host.memory), host.tasks, None)
+        self._all = _V1Group(paths) if version == 1 else _V2Group(paths)
+        self._all.limit(int(host.memory), host.tasks, None)
+        self.directory = self._all.directory
 
-    def create(self, name: str, resources: Resources) -> _V1Group | _V2Group:
-        group = self._kind({controller: f"{parent}/{name}" for controller, parent in self._parents.items()})
-        try:
-            for directory in group.directories:
-                os.mkdir(directory)
-            group.limit(resources.memory, resources.tasks, resources.cpus)
-        except OSError:
-            for directory in group.directories:
-                with suppress(OSError):
-                    os.rmdir(directory)
-            raise
-        return group
+    def create(self, name: str, memory: int | None) -> _User:
+        with self._all.child(name) as group:
+            group.hand_down()
+            if memory:
+                group.limit_memory(memory)
+        return _User(group)
 
 
 @asynccontextmanager
@@ -137,7 +173,7 @@ async def open_cgroupfs(instance: str, host: Host) -> AsyncIterator[Backend]:
             raise JaildError(
                 "sandbox_error",
                 f"cgroup limits cannot be set up ({error}), so nothing can run. Start jaild in a writable cgroup "
-                "that has the cpu, memory and pids controllers.",
+                "that has the cpu, memory and pids controllers, and on v1 the freezer.",
             ) from error
         yield backend
     finally:

@@ -14,9 +14,10 @@ from jaild.linux import files
 from jaild.linux.files import write
 from jaild.supervisor.cgroups.members import kill_members
 
-_V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+# The freezer is swept first, since a process that it holds cannot die.
+_V1_CONTROLLERS = ("freezer", "memory", "pids", "cpu", "cpuacct")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
-_ENABLE = " ".join(f"+{controller}" for controller in _V2_CONTROLLERS)
+ENABLE = " ".join(f"+{controller}" for controller in _V2_CONTROLLERS)
 _OURS = re.compile(r"jaild-[0-9a-f]{12}")
 _LEAF = "jaild-supervisor"
 
@@ -58,7 +59,7 @@ class OwnedTree:
             raise OSError(f"this cgroup lacks the controllers {', '.join(missing)}")
         _enable_controllers(own[""])
         directory = self._claim(own[""])
-        write(f"{directory}/cgroup.subtree_control", _ENABLE)
+        _hand_down(directory)
         return 2, dict.fromkeys(_V2_CONTROLLERS, directory)
 
     def remove(self) -> None:
@@ -92,7 +93,12 @@ def _enable_controllers(own: str) -> None:
         )
     os.makedirs(f"{own}/{_LEAF}", exist_ok=True)
     write(f"{own}/{_LEAF}/cgroup.procs", 0)
-    write(f"{own}/cgroup.subtree_control", _ENABLE)
+    _hand_down(own)
+
+
+def _hand_down(directory: str) -> None:
+    io = "io" in Path(directory, "cgroup.controllers").read_text().split()
+    write(f"{directory}/cgroup.subtree_control", ENABLE + " +io" * io)
 
 
 @contextmanager
@@ -111,6 +117,8 @@ def _remove_tree(directory: str, patience: float) -> None:
                 os.rmdir(path)
             except OSError as error:
                 kill_members(path)
+                with suppress(FileNotFoundError):
+                    write(f"{path}/freezer.state", "THAWED")
                 if error.errno != errno.EBUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)

@@ -26,7 +26,7 @@ class Counters:
 class Group(Protocol):
     """One jail's cgroup."""
 
-    directory: str  # on v1, that of any controller
+    directory: str  # on v1, the memory controller's, here and below
 
     def entrances(self) -> Sequence[str]:
         """Files into which the jail writes "0" to move itself in. Empty if `adopt` does the moving."""
@@ -40,6 +40,9 @@ class Group(Protocol):
     def load(self) -> tuple[int, int]:
         """Bytes of memory and number of tasks now. Raises OSError if the group has vanished."""
 
+    def freeze(self, frozen: bool) -> None:
+        """A process stops once its system call has returned. Raises OSError if the group has vanished."""
+
     async def killed_for_memory(self) -> bool:
         """Whether the OOM killer struck; asked when init died unexpectedly, and the group may have vanished."""
 
@@ -47,8 +50,21 @@ class Group(Protocol):
         """Called once the jail's processes are dead, whether or not `adopt` ran or succeeded."""
 
 
-class Backend(Protocol):
-    name: str
+class UserGroup(Protocol):
+    """Holds one user's jails, so that the kernel shares the CPU and I/O between users and not between jails."""
+
+    directory: str
 
     def create(self, name: str, resources: Resources) -> Group:
-        """`name` is made of letters and digits by the supervisor. Quick; raises OSError or JaildError."""
+        """Quick; raises OSError or JaildError."""
+
+    async def remove(self) -> None:
+        """Called once each of its groups is removed."""
+
+
+class Backend(Protocol):
+    name: str
+    directory: str
+
+    def create(self, name: str, memory: int | None) -> UserGroup:
+        """Every name is made of letters and digits by the supervisor, and used once. Quick; raises OSError."""

@@ -14,7 +14,7 @@ from pystemd.dbuslib import DBus, apply_signature
 from pystemd.systemd1.unit_signatures import KNOWN_UNIT_SIGNATURES, signature_array
 
 from jaild.protocol.framing import BlockingChannel, inherited_socket
-from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, StartScope, StopUnits
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, StartScope, StartUserSlice, StopUnits
 
 KNOWN_UNIT_SIGNATURES.update({b"PIDs": b"au", b"OOMPolicy": b"s", b"StopPropagatedFrom": b"as", b"Before": b"as"})
 
@@ -81,14 +81,13 @@ class Bus:
                 with suppress(DBusNoSuchUnitError):
                     self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"]))
             return None
-        limits = {"MemoryMax": order.memory, "MemorySwapMax": 0, "TasksMax": order.tasks}
+        properties = _properties(order)
         if isinstance(order, LimitSlice) and order.exists:
-            self._call(b"SetUnitProperties", apply_signature(b"sb", [order.unit, True]) + signature_array(limits))
+            self._call(b"SetUnitProperties", apply_signature(b"sb", [order.unit, True]) + signature_array(properties))
             return None
-        more = _scope_properties(order) if isinstance(order, StartScope) else {"Description": "jaild jails"}
         if isinstance(order, StartScope) and self._oom_policy:
-            more["OOMPolicy"] = "continue"  # init must outlive the program, or the counters vanish unread
-        arguments = apply_signature(b"ss", [order.unit, "fail"]) + signature_array(more | limits)
+            properties["OOMPolicy"] = "continue"  # init must outlive the program, or the counters vanish unread
+        arguments = apply_signature(b"ss", [order.unit, "fail"]) + signature_array(properties)
         return self._call(b"StartTransientUnit", arguments + _NO_AUXILIARY_UNITS)
 
     def _call(self, method: bytes, arguments: list[Any]) -> Any:
@@ -101,15 +100,23 @@ class Bus:
             _answer(self._waiting.pop(job), None if result == b"done" else f"its job ended as {result.decode()!r}")
 
 
-def _scope_properties(order: StartScope) -> dict[str, Any]:
+def _properties(order: StartScope | StartUserSlice | LimitSlice) -> dict[str, Any]:
+    memory = {"MemoryMax": order.memory, "MemorySwapMax": 0} if order.memory else {}
+    if isinstance(order, LimitSlice):
+        return memory | {"TasksMax": order.tasks} | ({} if order.exists else {"Description": "jaild jails"})
+    stopping = dict.fromkeys(("StopPropagatedFrom", "Before") if order.stops_with else (), order.stops_with)
+    if isinstance(order, StartUserSlice):
+        return {"Description": "jaild user", "CPUWeight": 100, "IOWeight": 100, **memory, **stopping}
     return {
         "Description": "jaild jail",
         "Slice": order.slice,
         "PIDs": [order.pid],
+        "TasksMax": order.tasks,
         "CPUQuotaPerSecUSec": order.cpu_percent * 10_000,
         "KillSignal": int(signal.SIGKILL),
         "CollectMode": "inactive-or-failed",
-        **dict.fromkeys(("StopPropagatedFrom", "Before") if order.stops_with else (), order.stops_with),
+        **memory,
+        **stopping,
     }
 
 

@@ -15,6 +15,12 @@ class StartScope(Struct, tag=True, kw_only=True):
     stops_with: list[str]  # units; the scope stops after them and whenever they do, also when they were killed
 
 
+class StartUserSlice(Struct, tag=True):
+    unit: str
+    memory: int | None
+    stops_with: list[str]
+
+
 class LimitSlice(Struct, tag=True):
     """Until the next boot."""
 
@@ -32,4 +38,4 @@ class Outcome(Struct):
     error: str | None  # a clause that says why systemd did not do it
 
 
-Order = StartScope | LimitSlice | StopUnits
+Order = StartScope | StartUserSlice | LimitSlice | StopUnits

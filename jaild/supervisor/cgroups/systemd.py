@@ -1,4 +1,4 @@
-"""One transient systemd scope per jail. systemd sets the limits; this module checks them and reads the counters."""
+"""A transient scope per jail, in a slice per user. systemd sets the limits, and this module checks them."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -13,7 +13,7 @@ from jaild.supervisor.base.tasks import log
 from jaild.supervisor.cgroups import v2
 from jaild.supervisor.cgroups.interface import Backend, Counters, Resources
 from jaild.supervisor.cgroups.scope_link import Refused, ScopeAgent
-from jaild.supervisor.cgroups.scope_orders import LimitSlice, StartScope, StopUnits
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, StartScope, StartUserSlice, StopUnits
 
 SERVICE = "jaild.service"
 SLICE = "jaild.slice"
@@ -45,21 +45,47 @@ class Scopes:
         self.slice = SLICE if is_service else f"{self.prefix}.slice"
         self.directory = f"{_TREE}/{SLICE}" if is_service else f"{_TREE}/{SLICE}/{self.slice}"
         self.stops_with = [SERVICE] if is_service else []
+        self.leftovers = StopUnits(f"{self.prefix}[-_]*")
+
+    def create(self, name: str, memory: int | None) -> "UserSlice":
+        joint = "_" if self.slice == SLICE else "-"  # a slice's parent is its name up to the last dash
+        return UserSlice(self, f"{self.prefix}{joint}{name}.slice", memory)
+
+    async def stop(self, unit: str) -> None:
+        try:
+            await self.agent.ask(StopUnits(unit))
+        except Refused as reason:
+            log.warning("systemd did not stop %s: %s", unit, reason)
+
+
+class UserSlice:
+    def __init__(self, scopes: Scopes, unit: str, memory: int | None) -> None:
+        self._scopes, self.unit, self.memory = scopes, unit, memory
+        self.directory = f"{scopes.directory}/{unit}"
+        self._starting = trio.Lock()
 
     def create(self, name: str, resources: Resources) -> "Scope":
-        return Scope(self, f"{self.prefix}-{name}.scope", resources)
+        return Scope(self._scopes, self, f"{self._scopes.prefix}-{name}.scope", resources)
 
     def oom_kills(self) -> int:
-        """In all of this supervisor's jails, past and present."""
+        """In all of its jails, past and present."""
         return v2.field(f"{self.directory}/memory.events", b"oom_kill")
+
+    async def start(self) -> None:
+        async with self._starting:
+            if not os.path.isdir(self.directory):
+                await self._scopes.agent.ask(StartUserSlice(self.unit, self.memory, self._scopes.stops_with))
+
+    async def remove(self) -> None:
+        self._scopes.nursery.start_soon(self._scopes.stop, self.unit)
 
 
 class Scope:
-    def __init__(self, scopes: Scopes, unit: str, resources: Resources) -> None:
-        self._scopes = scopes
+    def __init__(self, scopes: Scopes, user: UserSlice, unit: str, resources: Resources) -> None:
+        self._scopes, self._user = scopes, user
         self._unit = unit
         self._resources = resources
-        self.directory = f"{scopes.directory}/{unit}"
+        self.directory = f"{user.directory}/{unit}"
         self._requested = self._adopted = False
         self._oom_kills_in_slice = 0  # when this scope was last seen
 
@@ -69,7 +95,7 @@ class Scope:
     async def adopt(self, pid: int) -> None:
         order = StartScope(
             unit=self._unit,
-            slice=self._scopes.slice,
+            slice=self._user.unit,
             pid=pid,
             memory=self._resources.memory,
             cpu_percent=cpu_percent(self._resources.cpus),
@@ -77,6 +103,7 @@ class Scope:
             stops_with=self._scopes.stops_with,
         )
         try:
+            await self._user.start()
             pidfd = os.pidfd_open(pid)
             try:
                 self._requested = True
@@ -84,7 +111,7 @@ class Scope:
             finally:
                 os.close(pidfd)
             self._check(pid)
-            self._adopted, self._oom_kills_in_slice = True, self._scopes.oom_kills()
+            self._adopted, self._oom_kills_in_slice = True, self._user.oom_kills()
         except Refused as reason:
             raise _refusal("start the jail's scope", reason) from None
         except OSError as error:
@@ -95,6 +122,8 @@ class Scope:
         if f"0::{self.directory.removeprefix(_TREE)}" not in read(f"/proc/{pid}/cgroup").decode().splitlines():
             raise _failure(f"systemd did not move the jail into {self._unit}. See `journalctl -u {self._unit}`.")
         wanted = {"memory.max": self._resources.memory, "pids.max": self._resources.tasks}
+        if self._user.memory:
+            wanted["../memory.max"] = self._user.memory
         if os.path.exists(f"{self.directory}/memory.swap.max") or v2.host_has_swap():
             wanted["memory.swap.max"] = 0
         for name, most in wanted.items():
@@ -113,10 +142,13 @@ class Scope:
             raise _not_applied(name) from None
 
     def counters(self) -> Counters:
-        in_slice = self._scopes.oom_kills()
+        in_slice = self._user.oom_kills()
         counters = v2.counters(self.directory)
         self._oom_kills_in_slice = in_slice
         return counters
+
+    def freeze(self, frozen: bool) -> None:
+        v2.freeze(self.directory, frozen)  # not through systemd, which would then refuse to stop the scope
 
     def load(self) -> tuple[int, int]:
         return v2.load(self.directory)
@@ -125,7 +157,7 @@ class Scope:
         with suppress(OSError):
             return self.counters().oom_kills > 0
         with suppress(OSError):  # the scope has gone with its last process, but the slice has counted the kill too
-            return self._adopted and self._scopes.oom_kills() > self._oom_kills_in_slice
+            return self._adopted and self._user.oom_kills() > self._oom_kills_in_slice
         return False
 
     async def remove(self) -> None:
@@ -137,14 +169,11 @@ class Scope:
         """systemd collects a scope when it sees it empty, but misses one whose process died while it started."""
         await trio.sleep(_GRACE)
         if not self._adopted or os.path.isdir(self.directory):
-            try:
-                await self._scopes.agent.ask(StopUnits(self._unit))
-            except Refused as reason:
-                log.warning("systemd did not stop %s: %s", self._unit, reason)
+            await self._scopes.stop(self._unit)
 
 
 def _not_applied(name: str) -> JaildError:
-    controller = name.partition(".")[0]
+    controller = os.path.basename(name).partition(".")[0]
     return _failure(
         f"systemd did not set {name} on the jail's scope. Check that {_TREE}/cgroup.controllers lists {controller}, "
         f"that `systemctl cat {SLICE}` shows no DisableControllers=, and that the kernel's command line has no "
@@ -158,7 +187,7 @@ def _is_service() -> bool:
 
 async def _prepare(scopes: Scopes, host: Host) -> None:
     try:
-        await scopes.agent.ask(StopUnits(f"{scopes.prefix}-*.scope"))
+        await scopes.agent.ask(scopes.leftovers)
         exists = scopes.slice == SLICE or os.path.isdir(scopes.directory)
         await scopes.agent.ask(LimitSlice(scopes.slice, int(host.memory), host.tasks, exists))
     except Refused as reason:
@@ -180,4 +209,4 @@ async def open_scopes(instance: str, host: Host) -> AsyncIterator[Backend]:
         finally:
             nursery.cancel_scope.cancel()
             with trio.move_on_after(10, shield=True), suppress(Refused):  # otherwise the next start sweeps
-                await agent.ask(StopUnits(f"{scopes.prefix}-*.scope" if scopes.slice == SLICE else scopes.slice))
+                await agent.ask(scopes.leftovers if scopes.slice == SLICE else StopUnits(scopes.slice))

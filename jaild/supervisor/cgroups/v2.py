@@ -1,8 +1,8 @@
-"""Reads a cgroup v2 directory, whether systemd or jaild made it."""
+"""Reads or freezes a cgroup v2 directory, whether systemd or jaild made it."""
 
 import os
 
-from jaild.linux.files import read
+from jaild.linux.files import read, write
 from jaild.supervisor.cgroups.interface import Counters
 
 
@@ -28,6 +28,10 @@ def counters(directory: str) -> Counters:
         oom_kills=field(f"{directory}/memory.events", b"oom_kill"),
         refused_forks=field(f"{directory}/pids.events", b"max"),
     )
+
+
+def freeze(directory: str, frozen: bool) -> None:
+    write(f"{directory}/cgroup.freeze", int(frozen))
 
 
 def load(directory: str) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import trio
@@ -12,17 +13,17 @@ from jaild.linux import syscalls as linux
 from jaild.policy.load import BUILT_IN
 from jaild.protocol import framing, orders
 from jaild.protocol.envelope import Refusal
-from jaild.protocol.identity import Who
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.base.uids import ScratchUids
 from jaild.supervisor.cgroups.interface import Backend, Resources
 from jaild.supervisor.jails import rootfs
 from jaild.supervisor.jails.blueprint import Blueprint, Root
-from jaild.supervisor.jails.jail import REPORT, Jail, Kind
+from jaild.supervisor.jails.jail import REPORT, Jail
 from jaild.supervisor.jails.launcher import Launcher
 from jaild.supervisor.jails.pipes import Pipes
 from jaild.supervisor.jails.seccomp import compile_filter
+from jaild.supervisor.jails.users import Users
 from jaild.supervisor.launcher.spec import AssembleRoot, Role, Spawn
 from jaild.supervisor.network.network import Attach
 
@@ -36,18 +37,23 @@ class Jails:
         self, launcher: Launcher, backend: Backend, attach: Attach, uids: ScratchUids, nursery: trio.Nursery
     ) -> None:
         self.all: dict[str, Jail] = {}
-        self._launcher, self._backend, self._attach = launcher, backend, attach
+        self.users = Users(backend)
+        self._launcher, self._attach = launcher, attach
         self._uids, self._nursery = uids, nursery
         self._filters = {key: compile_filter(*key) for key in itertools.product(BUILT_IN, (False, True))}
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
 
-    async def build(self, blueprint: Blueprint) -> Jail:
-        """A confined jail that has received nothing from any caller. Hand it to `discard` afterwards."""
+    async def build(self, blueprint: Blueprint, own: Callable[[Jail], None]) -> Jail:
+        """A confined jail that has received nothing from any caller. Hand it to `discard` afterwards.
+
+        `own` is told of it at once, since even one that fails to be built holds its workspace until it is gone.
+        """
         theirs: dict[str, int] = {}
         with ExitStack() as undo, step("process"), trio.fail_after(_BUILD_SECONDS, shield=True):
             try:
                 undo.callback(self.discard, jail := self._provide(blueprint, theirs))
+                own(jail)
                 await self._spawn(jail, blueprint, theirs)
             finally:
                 for fd in theirs.values():
@@ -71,15 +77,8 @@ class Jails:
                 jail.link.close()  # at once, so that a stopped job's ports are free for the next call
             self._nursery.start_soon(contained, self._destroy, jail)
 
-    def of(self, who: Who) -> list[Jail]:
-        return [jail for jail in self.all.values() if jail.who == who]
-
     def live(self) -> list[Jail]:
         return [jail for jail in self.all.values() if jail.pid > 0 and not jail.discarded]
-
-    def cpu_of_calls(self, who: Who) -> dict[str, int]:
-        calls = (jail for jail in self.of(who) if jail.kind is Kind.CALL and not jail.discarded)
-        return {jail.name: jail.counters().cpu_ns for jail in calls}
 
     async def assemble(self, root: Root) -> int:
         """A descriptor of the mount namespace that holds `root`. It is good until the next await."""
@@ -101,9 +100,11 @@ class Jails:
             undo.callback(self._uids.give_back, uid := blueprint.uid or self._uids.borrow())
             undo.callback((pipes := Pipes(frame_limit, theirs)).close)
             with step("cgroup"):
-                group = self._backend.create(name, Resources(int(limits.memory), limits.cpus, limits.tasks))
+                user = self.users.join(blueprint.who, int(limits.user_memory), name)
+                undo.callback(self._nursery.start_soon, contained, self.users.leave, user, name)
+                group = user.group.create(name, Resources(int(limits.memory), limits.cpus, limits.tasks))
             undo.pop_all()
-        self.all[name] = Jail(name, blueprint.who, uid, group, pipes)
+        self.all[name] = Jail(name, user, uid, group, pipes)
         return self.all[name]
 
     async def _spawn(self, jail: Jail, blueprint: Blueprint, fds: dict[str, int]) -> None:
@@ -133,6 +134,7 @@ class Jails:
                 try:
                     await jail.group.remove()
                 finally:
+                    await contained(self.users.leave, jail.user, jail.name)
                     await self._launcher.reap(jail.pid, jail.pidfd)
         finally:
             del self.all[jail.name]

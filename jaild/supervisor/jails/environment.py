@@ -37,6 +37,7 @@ class Environment:
             "{memory_mib}": str(limits.memory >> 20),
             "{memory_hex}": f"{int(limits.memory):x}",
             "{heap_mib}": str(limits.memory * 3 // 4 >> 20),
+            "{network}": "online" if policy.network.allow else "offline",
             "{home}": home,
         }
         installed = languages.installed.values()

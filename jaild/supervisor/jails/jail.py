@@ -14,11 +14,11 @@ import msgspec
 import trio
 
 from jaild.protocol import framing, orders
-from jaild.protocol.identity import Who
 from jaild.protocol.results import Status
 from jaild.supervisor.cgroups.interface import Counters, Group
 from jaild.supervisor.cgroups.members import kill_members
 from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
+from jaild.supervisor.jails.users import User
 from jaild.supervisor.network.link import Link
 
 REPORT: msgspec.msgpack.Decoder[orders.Report | orders.Saved] = msgspec.msgpack.Decoder(orders.Report | orders.Saved)
@@ -41,6 +41,13 @@ class Kind(enum.StrEnum):
         return self not in (Kind.STANDBY, Kind.WORKER)
 
 
+class Shortage(enum.Enum):
+    """What a jail can be paused for."""
+
+    DISK = enum.auto()
+    MEMORY = enum.auto()
+
+
 class Sink(Protocol):
     def write(self, stream: int, data: bytes) -> bool:
         """Take some output. Returns False once the output limit is passed."""
@@ -52,14 +59,17 @@ class Sink(Protocol):
 class Jail:
     """Made and destroyed by `Jails`. It serves one call, job, context or transfer."""
 
-    def __init__(self, name: str, who: Who, uid: int, group: Group, pipes: Pipes) -> None:
-        self.name, self.who, self.uid, self.group, self.pipes = name, who, uid, group, pipes
+    def __init__(self, name: str, user: User, uid: int, group: Group, pipes: Pipes) -> None:
+        self.name, self.user, self.who, self.uid, self.group, self.pipes = name, user, user.who, uid, group, pipes
         self.control = pipes.control
         self.kind, self.label, self.since = Kind.STANDBY, "", time.monotonic()
         self.pid = self.pidfd = -1  # until the launcher has answered
         self.link: Link | None = None
         self.saved: orders.Saved | None = None
         self.ended_by: Status | None = None
+        self.cause = ""  # of its end, where the status does not say: a sentence without its subject
+        self.pauses: set[Shortage] = set()
+        self.was_paused: set[Shortage] = set()
         self.discarded = False
         self.gone = trio.Event()
         self._counters = Counters()
@@ -144,13 +154,26 @@ class Jail:
                 self._counters = self.group.counters()
         return self._counters
 
-    def end(self, reason: Status) -> None:
+    def end(self, reason: Status, cause: str = "") -> None:
         """Kill everything in the jail. The first reason given is the one that counts."""
         if not self.ended_by:
             self.counters()  # now, because a scope's counters vanish with its last process
-            self.ended_by = reason
+            self.ended_by, self.cause = reason, cause
             self.kill()
             self._watching.cancel()
+
+    def pause(self, shortage: Shortage, paused: bool = True) -> None:
+        """It runs while no shortage holds it. One that cannot be paused is ended."""
+        if self._killed or paused == (shortage in self.pauses):
+            return
+        self.pauses ^= {shortage}
+        self.was_paused.add(shortage)
+        try:
+            self.group.freeze(bool(self.pauses))
+        except FileNotFoundError:  # it has ended
+            pass
+        except OSError as error:
+            self.end("cancelled", f"was stopped, because the host is short of room and cannot pause it ({error}).")
 
     def kill(self) -> None:
         if not self._killed:
@@ -160,6 +183,9 @@ class Jail:
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)  # the death of PID 1 ends its whole namespace
             else:  # the launcher may have forked it, and died before it could say so
                 self.control.socket.shutdown(socket.SHUT_RDWR)
+        if self.pauses:
+            with suppress(OSError):
+                self.group.freeze(False)  # on v1, a frozen process cannot die
 
     async def death(self) -> None:
         """Wait for it. Init cannot die while it waits for a pipe's lock, so then the guest that holds it goes first."""

@@ -3,23 +3,23 @@
 import enum
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 
 from jaild.errors import JaildError
 from jaild.policy.config import Host
+from jaild.policy.model import Limits
 from jaild.protocol.identity import Who
-from jaild.supervisor.sessions.pacing import TICK_SECONDS, Pacing
 
-MAX_WAITING_PER_USER = 256
+T = TypeVar("T")
 
 
 class Queue(enum.Enum):
     """Each is counted apart."""
 
     CALLS = enum.auto()
-    JOBS = enum.auto()  # and contexts
+    RESIDENTS = enum.auto()  # jobs and contexts that are starting, and cells; `jobs` bounds these elsewhere
     TRANSFERS = enum.auto()
 
 
@@ -31,18 +31,19 @@ class Key(NamedTuple):
 @dataclass(eq=False)
 class Ticket:
     key: Key
-    limit: int
-    lasting: bool
-    first: trio.Event = field(default_factory=trio.Event)  # in its own queue
-    granted: trio.Event = field(default_factory=trio.Event)
+    limit: float
+    answered: trio.Event = field(default_factory=trio.Event)
+    granted: bool = False
+    working: bool = False  # it holds one of the host's places
 
 
 class Admission:
-    def __init__(self, host: Host, pacing: Pacing) -> None:
-        self._host, self._pacing = host, pacing
-        self._running: Counter[Key] = Counter()
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._granted: Counter[Key] = Counter()
+        self._places: Counter[Who] = Counter()
         self._waiting: dict[Key, deque[Ticket]] = {}  # in the order of their turns
-        self._lasting, self._most_lasting = 0, max(1, host.jails * 3 // 4)
+        self._closed = False
         self.total = 0
 
     def waiters(self) -> list[Who]:
@@ -52,90 +53,89 @@ class Admission:
     def saturated(self) -> bool:
         return self.total >= self._host.jails and bool(self._waiting)
 
-    async def enter(self, who: Who, limit: int, queue: Queue = Queue.CALLS, *, lasting: bool = False) -> Ticket:
-        """Wait for a place, at most `limit` of them from one of a user's queues. Pair it with `leave`.
-
-        Lasting work (jobs, contexts, terminals) never gets the last quarter of the places, so calls can always run.
-        """
-        key = Key(who, queue)
-        if lasting and self._lasting >= self._most_lasting:
-            raise _overloaded("The host is running as many jobs and contexts as it allows", "stop one, or retry in 60")
-        if len(self._waiting.get(key, ())) >= MAX_WAITING_PER_USER:
-            raise _overloaded(f"This user already has {MAX_WAITING_PER_USER} calls waiting", "retry in 10")
-        ticket = Ticket(key, limit, lasting)
-        self._waiting.setdefault(key, deque()).append(ticket)
-        self._waiting[key][0].first.set()
-        self._pacing.asked(key.who)
+    async def enter(self, who: Who, limits: Limits, queue: Queue = Queue.CALLS) -> Ticket:
+        """Wait for a place. Pair it with `leave`."""
+        limit = {Queue.CALLS: limits.calls, Queue.TRANSFERS: 1}.get(queue, float("inf"))
+        ticket = Ticket(Key(who, queue), limit)
+        self._waiting.setdefault(ticket.key, deque()).append(ticket)
         self._dispatch()
-        if not ticket.granted.is_set():
-            try:
-                with trio.fail_after(self._host.queue_timeout):
-                    await self._wait(ticket)
-            except BaseException as error:
-                self.leave(ticket)
-                if isinstance(error, trio.TooSlowError):
-                    waited = f"No place came free in {self._host.queue_timeout:g} s ({limit} at once per user)"
-                    raise _overloaded(waited, "retry in 10") from None
-                raise
+        try:
+            if not (ticket.granted or self._closed):
+                if sum(len(self._waiting.get(Key(who, each), ())) for each in Queue) > limits.queue:
+                    raise _busy(f"This user already has {limits.queue} calls waiting, which is the limit (queue)")
+                with trio.move_on_after(self._host.queue_timeout):
+                    await ticket.answered.wait()
+            if not ticket.granted:
+                raise self._refusal(ticket)
+        except BaseException:
+            self.leave(ticket)
+            raise
         return ticket
 
-    def leave(self, ticket: Ticket) -> None:
-        if ticket.granted.is_set():
-            self._lasting -= ticket.lasting
+    def rest(self, ticket: Ticket) -> None:
+        """Give the host's place back. The ticket still counts against its user's limit."""
+        if ticket.working:
+            ticket.working = False
             self.total -= 1
-            self._running[ticket.key] -= 1
-            if not ticket.lasting:
-                self._pacing.ended(ticket.key.who)
-            if not self._running[ticket.key]:
-                del self._running[ticket.key]
-        else:
-            self._waiting[ticket.key].remove(ticket)
-            if self._waiting[ticket.key]:
-                self._waiting[ticket.key][0].first.set()
-            else:
-                del self._waiting[ticket.key]
+            _count_down(self._places, ticket.key.who)
         self._dispatch()
 
-    async def _wait(self, ticket: Ticket) -> None:
-        """No event says that a user's running calls have gone quiet, so the first in each queue keeps looking."""
-        await ticket.first.wait()
-        while not ticket.granted.is_set():
-            with trio.move_on_after(TICK_SECONDS):
-                await ticket.granted.wait()
-                return
-            self._pacing.asked(ticket.key.who)
-            if not ticket.lasting and self.total < self._host.jails and self._running[ticket.key] < ticket.limit:
-                self._pacing.measure(ticket.key.who)
-                if self._may_start(ticket.key):
-                    self._dispatch()
+    def leave(self, ticket: Ticket) -> None:
+        if ticket.granted:
+            _count_down(self._granted, ticket.key)
+        else:
+            self._waiting[ticket.key].remove(ticket)
+            if not self._waiting[ticket.key]:
+                del self._waiting[ticket.key]
+        self.rest(ticket)
+
+    def close(self) -> None:
+        """Refuse whoever waits, now and from now on."""
+        self._closed = True
+        for queue in self._waiting.values():
+            for ticket in queue:
+                ticket.answered.set()
+
+    def _refusal(self, ticket: Ticket) -> JaildError:
+        if self._closed:
+            return stopping()
+        waited = f"This call waited {self._host.queue_timeout:g} s (queue_timeout)"
+        if self._granted[ticket.key] < ticket.limit:
+            return _busy(f"The service is overloaded. {waited} for one of the host's {self._host.jails} places (jails)")
+        if ticket.key.queue is Queue.TRANSFERS:
+            return _busy(f"{waited} for this user's other export or import")
+        return _busy(f"{waited} behind this user's own, of which {ticket.limit} run at once (calls)")
 
     def _may_start(self, key: Key) -> bool:
-        if key not in self._waiting:
-            return False
-        running, queue = self._running[key], self._waiting[key]
-        if running >= queue[0].limit or (queue[0].lasting and self._lasting >= self._most_lasting):
-            return False
-        if running and self.total >= self._host.jails - self._host.jails // 8:  # kept for users who have no place yet
-            return False
-        flooding = running + len(queue) > queue[0].limit
-        return not running or queue[0].lasting or self._pacing.allows(key.who, running, flooding=flooding)
+        kept_for_others = self._host.jails // 8 if self._places[key.who] else 0  # who have no place yet
+        return self._granted[key] < self._waiting[key][0].limit and self.total < self._host.jails - kept_for_others
 
     def _dispatch(self) -> None:
-        while self._waiting and self.total < self._host.jails:
-            eligible = list(filter(self._may_start, self._waiting))
-            if not eligible:
+        while self.total < self._host.jails and not self._closed:
+            # Whoever has least; among equals, the next in turn.
+            key = min(filter(self._may_start, self._waiting), key=lambda each: self._places[each.who], default=None)
+            if key is None:
                 return
-            key = min(eligible, key=self._running.__getitem__)  # whoever has least; among equals, the next in turn
             queue = self._waiting.pop(key)
-            self._lasting += queue[0].lasting
-            queue.popleft().granted.set()
-            self._pacing.started(key.who)
+            ticket = queue.popleft()
             if queue:
-                queue[0].first.set()
                 self._waiting[key] = queue
-            self._running[key] += 1
+            ticket.granted = ticket.working = True
+            ticket.answered.set()
+            self._granted[key] += 1
+            self._places[key.who] += 1
             self.total += 1
 
 
-def _overloaded(cause: str, cure: str) -> JaildError:
-    return JaildError("busy", f"The service is overloaded, and nothing ran. {cause}; {cure} seconds.")
+def _count_down(counter: Counter[T], key: T) -> None:
+    counter[key] -= 1
+    if not counter[key]:
+        del counter[key]
+
+
+def _busy(cause: str) -> JaildError:
+    return JaildError("busy", f"{cause}, so it did not run; retry in 10 seconds.")
+
+
+def stopping() -> JaildError:
+    return JaildError("unavailable", "The supervisor is stopping, and nothing ran. Retry in a few seconds.")

@@ -1,6 +1,6 @@
 """Starts each session on first use, and stops it on request, when it idles or when its place is needed."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import trio
@@ -9,17 +9,33 @@ from jaild.errors import JaildError
 from jaild.policy.config import Host
 from jaild.protocol.identity import Who
 from jaild.supervisor.base.tasks import contained
+from jaild.supervisor.sessions.admission import stopping
+from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Standbys
 from jaild.supervisor.storage.index import Index, Workspace
 
-NewSession = Callable[[Who, Workspace, Callable[[Session], None]], Session]
+NewSession = Callable[[Who, Workspace, Callable[[Session, str], None]], Session]
+NewPresence = Callable[[Who, Callable[[], Awaitable[int]]], Presence]
+
+_BY_THE_OPERATOR = "was stopped while the workspace was imported, resized, restored or purged."
+_IDLE_PRESENCES = 32  # are kept for the sake of their standbys
 
 
 class Sessions:
-    def __init__(self, host: Host, index: Index, standbys: Standbys, new: NewSession, nursery: trio.Nursery) -> None:
-        self._host, self._index, self._standbys, self._new, self._nursery = host, index, standbys, new, nursery
+    def __init__(
+        self,
+        host: Host,
+        index: Index,
+        standbys: Standbys,
+        new: NewSession,
+        new_presence: NewPresence,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._host, self._index, self._standbys, self._nursery = host, index, standbys, nursery
+        self._new, self._new_presence = new, new_presence
         self.live: dict[Who, Session] = {}
+        self.stateless: dict[Who, Presence] = {}  # the least recently used first
         self._gates: dict[Who, trio.Event] = {}  # users whose session is starting, stopping or shut out
         self._pause: trio.Event | None = None  # a gate for everyone
         self._starting = 0
@@ -31,50 +47,80 @@ class Sessions:
             await gate.wait()
         return self.live.get(who)
 
-    async def get(self, who: Who, *, even_if_disabled: bool = False) -> Session:
-        """Enter its `held()` before the next await."""
-        await self.settled(who)
-        if not even_if_disabled:
-            self._index.require_enabled(who)
-        if self._closed:
-            raise JaildError("unavailable", "The supervisor is stopping, and nothing ran. Retry in a few seconds.")
+    async def get(self, who: Who, *, even_if_disabled: bool = False, exempt: bool = False) -> Session:
+        """Enter its `held()` before the next await. An `exempt` one needs no room among the others, and makes none."""
+        await self._let_in(who, even_if_disabled)
         if who not in self.live:
-            self._victim(self._starting)  # refuse now, before the user has a workspace to their name
+            if not exempt:
+                self._victim(self._starting)  # refuse now, before the user has a workspace to their name
             self._gates[who] = trio.Event()
             self._starting += 1
             try:
-                workspace = await self._index.find_or_add(who, self._host.workspaces_per_tenant)
-                if victim := self._victim(0):
-                    self.stop_soon(victim)
+                workspace = await self._workspace(who)
+                if not exempt and (victim := self._victim(0)):
+                    limit = f"the host's {self._host.sessions} sessions ([host] sessions)"
+                    self.stop_soon(victim, f"was stopped to make room: of {limit}, its own had been idle longest.")
                 self.live[who] = self._new(who, workspace, self.stop_soon)
             finally:
                 self._starting -= 1
                 self._gates.pop(who).set()
         return self.live[who]
 
-    def stop_soon(self, session: Session) -> None:
+    async def get_stateless(self, who: Who) -> Presence:
+        """As `get`, but it takes no session's room, and makes no workspace."""
+
+        async def workspace_id() -> int:
+            return (await self._workspace(who)).id
+
+        await self._let_in(who, even_if_disabled=False)
+        presence = self.stateless.pop(who, None)
+        if presence is None:
+            presence = self._new_presence(who, workspace_id)
+            for idle in [each for each in self.stateless.values() if not each.users][:-_IDLE_PRESENCES]:
+                self._dismiss_soon(idle.who)
+        self.stateless[who] = presence
+        return presence
+
+    async def _let_in(self, who: Who, even_if_disabled: bool) -> None:
+        await self.settled(who)
+        if not even_if_disabled:
+            self._index.require_enabled(who)
+        if self._closed:
+            raise stopping()
+
+    async def _workspace(self, who: Who) -> Workspace:
+        return await self._index.find_or_add(who, self._host.workspaces_per_tenant)
+
+    def stop_soon(self, session: Session, cause: str = "") -> None:
         """The user's next call waits until this session is gone, and then starts a new one."""
         if self.live.get(session.who) is session:
             del self.live[session.who]
             self._gates[session.who] = trio.Event()
-            session.begin_stopping()
+            session.begin_stopping(cause)
             self._nursery.start_soon(contained, self._close_and_reopen, session)
 
-    async def stop(self, who: Who) -> None:
-        """Returns once nothing is left of the session that `who` has now."""
-        if session := await self.settled(who):
-            self.stop_soon(session)
-            await self._gates[who].wait()
+    def _dismiss_soon(self, who: Who, cause: str = "") -> Presence:
+        (presence := self.stateless.pop(who)).begin_stopping(cause)
+        self._nursery.start_soon(contained, self._close, presence)
+        return presence
+
+    async def stop(self, who: Who, cause: str = "") -> None:
+        """Returns once nothing is left of what `who` has now."""
+        if await self.settled(who) or who in self.stateless:
+            async with self.shut_out(who, cause):
+                pass
 
     @asynccontextmanager
-    async def shut_out(self, who: Who) -> AsyncIterator[None]:
-        """Stop the user's session, and hold their calls back while the block works on the unmounted image."""
+    async def shut_out(self, who: Who, cause: str = _BY_THE_OPERATOR) -> AsyncIterator[None]:
+        """Stop the user's work, and hold their calls back while the block works on the unmounted image."""
         await self.settled(who)
         self._gates[who] = trio.Event()
         try:
-            if session := self.live.pop(who, None):
-                session.begin_stopping()
-                await self._close(session)
+            ending = list(filter(None, (self.live.pop(who, None), self.stateless.pop(who, None))))
+            for each in ending:
+                each.begin_stopping(cause)
+            for each in ending:
+                await self._close(each)
             yield
         finally:
             self._gates.pop(who).set()
@@ -93,19 +139,26 @@ class Sessions:
 
     def stop_idle(self) -> None:
         now = trio.current_time()
-        for session in list(self.live.values()):
-            if not session.users and now - session.last_used > session.policy.limits.idle:
-                self.stop_soon(session)
+        for each in [*self.live.values(), *self.stateless.values()]:
+            if each.users or now - each.last_used <= (idle := each.policy.limits.idle):
+                continue
+            if isinstance(each, Session):
+                self.stop_soon(each, f"was stopped because its session had no call for {idle:g} s (idle).")
+            else:
+                self._dismiss_soon(each.who)
 
-    async def close(self) -> None:
+    async def close(self, cause: str = "") -> None:
         self._closed = True
-        await self.stop_all()
+        await self.stop_all(cause)
 
-    async def stop_all(self) -> None:
+    async def stop_all(self, cause: str = _BY_THE_OPERATOR) -> None:
+        dismissed = [self._dismiss_soon(who, cause) for who in list(self.stateless)]
         while self.live or self._gates:
             for session in list(self.live.values()):
-                self.stop_soon(session)
+                self.stop_soon(session, cause)
             await next(iter(self._gates.values())).wait()
+        for presence in dismissed:
+            await presence.released()
 
     def _victim(self, ahead: int) -> Session | None:
         """The idle session that must go, if any, to make room for a new one behind `ahead` others."""
@@ -114,11 +167,11 @@ class Sessions:
             return None
         idle = [session for session in self.live.values() if not session.users]
         if len(self.live) - len(idle) + ahead >= limit:
-            message = f"The service is overloaded: all {limit} of its sessions are busy. Retry in 30 seconds."
-            raise JaildError("busy", message)
+            busy = f"all {limit} of its sessions ([host] sessions) have a call or a job running"
+            raise JaildError("busy", f"The service is overloaded: {busy}. Retry in 30 seconds; eval_code still works.")
         return min(idle, key=lambda session: (bool(session.residents), session.last_used), default=None)
 
-    async def _close(self, session: Session) -> None:
+    async def _close(self, session: Presence) -> None:
         with trio.CancelScope(shield=True):
             await session.released()
             self._standbys.drop_all(session)

@@ -13,8 +13,9 @@ from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained
 from jaild.supervisor.jails.builder import AFTER_THE_REPLY, Jails
 from jaild.supervisor.jails.environment import Environment
-from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.jail import Jail
 from jaild.supervisor.sessions.admission import Admission
+from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
 
 PER_SESSION = 3
@@ -26,14 +27,13 @@ class Flavor:
     """What a jail must be like to serve some work."""
 
     language: Language = field(compare=False)
-    scratch: bool
     made_for: str  # the language's name; empty for a plain jail, fit for any language that needs nothing special
     prestarted: bool = False
     preloads: frozenset[str] = frozenset()
 
     @classmethod
-    def cold(cls, language: Language, scratch: bool = False) -> "Flavor":
-        return cls(language, scratch, language.name if language.root or language.overlays or language.database else "")
+    def cold(cls, language: Language) -> "Flavor":
+        return cls(language, language.name if language.root or language.overlays or language.database else "")
 
     @classmethod
     def warmest(cls, environment: Environment, call: Run) -> "Flavor":
@@ -41,21 +41,21 @@ class Flavor:
         language, code = environment.language, call.code
         path_unknown = call.filename and any("{source}" in argument for argument in language.run)
         if not environment.starts_ahead or call.working_directory or call.terminal or path_unknown:
-            return cls.cold(language, call.scratch)
+            return cls.cold(language)
         # Only libraries that the code names, so that no program is handed one that it did not ask for.
         named = (
             each for each in language.preload if f"import {each}".encode() in code or f"from {each}".encode() in code
         )
-        return cls(language, call.scratch, language.name, True, frozenset(named))
+        return cls(language, language.name, True, frozenset(named))
 
     def can_serve(self, wanted: "Flavor") -> bool:
-        same = (self.scratch, self.made_for, self.prestarted) == (wanted.scratch, wanted.made_for, wanted.prestarted)
+        same = (self.made_for, self.prestarted) == (wanted.made_for, wanted.prestarted)
         return same and self.preloads <= wanted.preloads
 
 
 @dataclass(eq=False)
 class _Standby:
-    session: Session
+    session: Presence
     flavor: Flavor
     generation: int
     memory: int
@@ -68,13 +68,13 @@ class _Standby:
 class Standbys:
     def __init__(self, settings: Settings, admission: Admission, jails: Jails, nursery: trio.Nursery) -> None:
         self._settings, self._admission, self._jails, self._nursery = settings, admission, jails, nursery
-        self._by_session: dict[Session, dict[Flavor, _Standby]] = {}  # both levels: least recently used first
+        self._by_session: dict[Presence, dict[Flavor, _Standby]] = {}  # both levels: least recently used first
         self._memory = 0
         self._budget: int = settings.host.standby_memory
 
-    async def take(self, session: Session, flavor: Flavor) -> Jail:
+    async def take(self, session: Presence, flavor: Flavor) -> Jail:
         """The best standby for `flavor`, or a jail built now. Either way it has never been used."""
-        cold = Flavor.cold(flavor.language, flavor.scratch)
+        cold = Flavor.cold(flavor.language)
         own = self._by_session.get(session, {})
         while fitting := [each for each in own if each == cold or each.can_serve(flavor)]:
             standby = own[max(fitting, key=lambda each: (each.prestarted, len(each.preloads)))]
@@ -89,10 +89,13 @@ class Standbys:
                 self._jails.discard(jail)
         return await _build(session, cold)
 
-    def replenish(self, session: Session, flavor: Flavor) -> None:
+    def replenish(self, session: Presence, flavor: Flavor) -> None:
         memory = _GUESS * (1 + 2 * flavor.prestarted + 8 * len(flavor.preloads))
         outdated = self._settings.languages.all.get(flavor.language.name) is not flavor.language  # by a reload
-        if outdated or session.stopping or self._admission.saturated or memory > self._budget:
+        room = self._budget if isinstance(session, Session) else self._budget - self._memory  # eval displaces nothing
+        if user_memory := session.policy.limits.user_memory:  # standbys count against it, and must never matter
+            room = min(room, user_memory // 8 // PER_SESSION)
+        if outdated or session.stopping or self._admission.saturated or memory > room:
             return
         own = self._by_session[session] = self._by_session.pop(session, {})
         if flavor in own:
@@ -102,11 +105,9 @@ class Standbys:
         self._shrink_to(self._budget - memory)
         standby = own[flavor] = _Standby(session, flavor, self._settings.generation, memory)
         self._memory += memory
-        self._nursery.start_soon(
-            contained, self._prepare, standby, session.environment(flavor.language, flavor.scratch)
-        )
+        self._nursery.start_soon(contained, self._prepare, standby, session.environment(flavor.language))
 
-    def drop_all(self, session: Session) -> None:
+    def drop_all(self, session: Presence) -> None:
         for standby in list(self._by_session.get(session, {}).values()):
             self._drop(standby)
         self._by_session.pop(session, None)
@@ -129,6 +130,11 @@ class Standbys:
                         standby.memory = measured
         self._budget = min(host.standby_memory, (host.memory - working) // 2)
         self._shrink_to(self._budget)
+
+    def give_way(self) -> None:
+        """Drop them all, and build none until the next review."""
+        self._budget = 0
+        self._shrink_to(0)
 
     def _shrink_to(self, memory: int) -> None:
         for own in self._by_session.values():
@@ -169,6 +175,5 @@ class Standbys:
             standby.built.set()
 
 
-async def _build(session: Session, flavor: Flavor) -> Jail:
-    volume = None if flavor.scratch else await session.mount()
-    return await session.build(Kind.STANDBY, volume, flavor.language if flavor.made_for else None)
+async def _build(session: Presence, flavor: Flavor) -> Jail:
+    return await session.build_standby(flavor.language if flavor.made_for else None)

@@ -14,11 +14,10 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.linux.files import sync_directory
-from jaild.policy.sizes import Size
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import ext4, freezer, sparse
-from jaild.supervisor.storage.disk import Disk
+from jaild.supervisor.storage.disk import Disk, no_room
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.state import State
 from jaild.supervisor.storage.volume import Volume
@@ -44,15 +43,18 @@ class Image:
             os.fsync(fd)
 
 
+def sweep(state: State) -> None:
+    """What a crash left. Call it before the cgroups are swept, since a jail cannot die in a frozen workspace."""
+    for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
+        os.unlink(unfinished)
+    for marker in state.find(f"*{freezer.MARKER}"):
+        freezer.thaw_abandoned(marker.removesuffix(freezer.MARKER), state.mount_point("abandoned"))
+
+
 class Images:
     def __init__(self, state: State, disk: Disk) -> None:
-        """Sweeps what a crash left."""
-        self._state, self._disk, self.claim = state, disk, disk.admit
+        self._state, self._disk = state, disk
         self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
-        for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
-            os.unlink(unfinished)
-        for marker in state.find(f"*{freezer.MARKER}"):
-            freezer.thaw_abandoned(marker.removesuffix(freezer.MARKER), state.mount_point("abandoned"))
 
     def stat(self, number: int) -> os.stat_result | None:
         """None until the workspace is first used. An image's size is its quota."""
@@ -66,15 +68,12 @@ class Images:
         with step("workspace"):
             if not self.stat(workspace.id):
                 if self._disk.spare() < 0:
-                    raise self._disk.full(quota)
+                    raise self._disk.full()
                 await in_thread(ext4.create, path, quota)
             return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid)
 
     async def unmount(self, volume: Volume) -> None:
-        try:
-            await in_thread(volume.unmount)
-        finally:
-            self._disk.forget(volume)
+        await in_thread(volume.unmount)
 
     @asynccontextmanager
     async def locked(self, number: int) -> AsyncIterator[Image]:
@@ -87,16 +86,11 @@ class Images:
     async def draft(self, room: int) -> AsyncIterator[Image]:
         """A name that is promised `room` bytes of the host's disk. Its file is deleted, unless `replace` takes it."""
         draft = Image(self._state.draft(secrets.token_hex(8)), room)
-        try:
-            release = await self._disk.admit(draft)
-        except JaildError:
-            raise _no_room(f"{Size(room)} beyond its reserve") from None
-        try:
-            yield draft
-        finally:
-            release()
-            self._disk.forget(draft)
-            await in_thread(ext4.remove, draft.path)
+        async with self._disk.promised(draft):
+            try:
+                yield draft
+            finally:
+                await in_thread(ext4.remove, draft.path)
 
     @asynccontextmanager
     async def blank(self, quota: int) -> AsyncIterator[Image]:
@@ -177,11 +171,6 @@ def explained(work: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise _no_room("more room") from None
+            raise no_room("more room") from None
         message = f"The {work} failed ({error}), and the old data is whole. Check the host's disk, and try again."
         raise JaildError("sandbox_error", message) from None
-
-
-def _no_room(needed: str) -> JaildError:
-    message = f"The host's disk needs {needed} for a working copy, so nothing was changed. Free disk space, and retry."
-    return JaildError("host_disk_full", message)

@@ -15,6 +15,7 @@ from jaild.protocol.results import RunResult
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail, Kind, Sink
+from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.standbys import Flavor
 from jaild.supervisor.storage.outputs import OutputStore
@@ -31,7 +32,7 @@ class Calls:
     def __init__(self, leases: Leases, contexts: Contexts, outputs: OutputStore) -> None:
         self._leases, self._contexts, self._outputs = leases, contexts, outputs
 
-    async def run(self, session: Session, language: Language, call: Run, client: Stream) -> RunResult:
+    async def run(self, session: Presence, language: Language, call: Run, client: Stream) -> RunResult:
         limits = session.policy.limits
         maximum = min(limits.job_timeout if call.terminal else limits.max_timeout, call.max_timeout or 1e18)
         timeout, notes = clamp(call.timeout, maximum if call.terminal else limits.timeout, maximum)
@@ -41,11 +42,12 @@ class Calls:
             stack.enter_context(session.held())
             sink = self._sink(session, limits, call, client)
             stack.callback(sink.close)
-            if call.context:
+            if call.context and isinstance(session, Session):
                 context = await stack.enter_async_context(self._contexts.turn(session, language, call.context))
+                await stack.enter_async_context(self._leases.for_a_cell(session))
                 jail, fresh = context.jail, not context.used
             else:
-                flavor = Flavor.warmest(session.environment(language, call.scratch), call)
+                flavor = Flavor.warmest(session.environment(language), call)
                 lease = self._leases.lease(session, Kind.CALL, language.name, flavor, lasting=bool(call.terminal))
                 jail = await stack.enter_async_context(lease)
             attempt = Attempt(language.name, limits, timeout, maximum, jail.counters(), time.monotonic())
@@ -53,11 +55,11 @@ class Calls:
             if call.context:
                 verdict = await context.run(orders.Cell(source, call.stdin, call.working_directory), sink, attempt)
             else:
-                order = _order(session.environment(language, call.scratch), call, source, timeout)  # as it is by now
+                order = _order(session.environment(language), call, source, timeout)  # as it is by now
                 verdict = await _execute(jail, order, call, client, sink, attempt)
             stdout, stderr = await sink.finish()
             notes += verdict.notes + sink.notes()
-            if session.volume and not call.scratch:
+            if isinstance(session, Session) and session.volume:
                 notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
                 try:
                     changes = await session.worker.ask(clocks)
@@ -81,7 +83,7 @@ class Calls:
                 changes=changes,
             )
 
-    def _sink(self, session: Session, limits: Limits, call: Run, client: Stream) -> Capture | Forward:
+    def _sink(self, session: Presence, limits: Limits, call: Run, client: Stream) -> Capture | Forward:
         if call.stream:
             return Forward(client.channel, None if call.terminal else limits.output)
         inline = max(limits.inline_output, _SCRATCH_INLINE) if call.scratch else limits.inline_output

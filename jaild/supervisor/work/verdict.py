@@ -11,7 +11,7 @@ from jaild.protocol.envelope import Refusal
 from jaild.protocol.orders import Finished, Report
 from jaild.protocol.results import Status, Usage, signal_name
 from jaild.supervisor.cgroups.interface import Counters
-from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.jail import Jail, Kind, Shortage
 from jaild.supervisor.storage.volume import Volume
 
 
@@ -51,9 +51,9 @@ async def judge(jail: Jail, report: Report | None, attempt: Attempt) -> Verdict:
         report = Finished(code=-signal.SIGKILL)
     status = jail.ended_by or _status(report, out_of_memory)
     notes = _notes(jail, status, report, attempt, after.refused_forks > before.refused_forks)
-    if out_of_memory:
-        peak = after.peak_memory if after.oom_kills and after.peak_is_exact else None
-        notes.insert(0, _memory_note(attempt.what if status == "out_of_memory" else "A process", attempt, peak))
+    if out_of_memory and not jail.cause:
+        victim = attempt.what if status == "out_of_memory" else "A process"
+        notes.insert(0, f"{victim} {memory_cause(jail, attempt.limits)}")
     if jail.link:
         notes += await jail.link.notes()
     wall_ms, cpu_ms = (now - attempt.started) * 1000, max(0, after.cpu_ns - before.cpu_ns) / 1e6
@@ -79,21 +79,36 @@ def timeout_note(jail: Jail, attempt: Attempt) -> str:
     return f"{attempt.what} was stopped at the {attempt.timeout:g} s time limit (timeout); {more}{cure}."
 
 
-def _memory_note(victim: str, attempt: Attempt, peak: int | None) -> str:
-    if peak is not None and peak < attempt.limits.memory // 2:
-        return f"{victim} was killed because the host ran out of memory for all of its jails; retry in a minute."
-    limit = f"the {attempt.limits.memory} memory limit, which counts /tmp too"
-    return f"{victim} was killed at {limit}; process the data in chunks."
+def memory_cause(jail: Jail, limits: Limits) -> str:
+    """Of a kill by the kernel, which does not say whose limit it was. A jail that never got near its own is clear."""
+    counters = jail.counters()
+    clear = counters.oom_kills and counters.peak_is_exact and counters.peak_memory < limits.memory * 15 // 16
+    if limits.user_memory and (clear or limits.user_memory <= limits.memory):
+        limit = f"the {limits.user_memory} memory limit for all of this user's jails together (user_memory)"
+        return f"was killed at {limit}; use less at once, or end other jobs and contexts with stop_job."
+    if clear:
+        return "was killed because the host ran out of memory for all of its jails ([host] memory); retry in a minute."
+    return f"was killed at the {limits.memory} memory limit, which counts /tmp too; process the data in chunks."
+
+
+def pause_notes(jail: Jail) -> list[str]:
+    if Shortage.DISK not in jail.was_paused | jail.pauses:
+        return []
+    return ["The host's disk is nearly full, so this was paused while it had no room. Ask the operator to free space."]
 
 
 def _notes(jail: Jail, status: Status, report: Finished, attempt: Attempt, refused_forks: bool) -> list[str]:
     what, limits, notes = attempt.what, attempt.limits, []
-    if status == "timeout":
+    if jail.cause:
+        notes.append(f"{what} {jail.cause}")
+    elif status == "timeout":
         notes.append(timeout_note(jail, attempt))
     elif status == "output_limit":
         notes.append(f"{what} was stopped at the {limits.output} output limit; print less, or write to a file.")
     elif status == "cancelled":
         notes.append(f"{what} was stopped on request, or because its session ended. Files are kept.")
+    notes += pause_notes(jail)
+    jail.was_paused.clear()  # a context's next cell starts afresh
     if refused_forks:
         notes.append(f"The limit of {limits.tasks} tasks (processes and threads) was reached; start fewer at once.")
     if report.tmp_full:

@@ -44,7 +44,8 @@ async def _still_image(stack: AsyncExitStack, service: Service, who: Who, uid: i
                 volume = None
             if volume and (session.users or images.can_clone(volume)):
                 return await stack.enter_async_context(images.clone(volume))
-            sessions.stop_soon(session)  # an idle session must not stand in the way of the method below
+            # An idle session must not stand in the way of the method below.
+            sessions.stop_soon(session, "was stopped for a backup, which had no room to copy a workspace in use.")
     async with AsyncExitStack() as holding:
         await holding.enter_async_context(sessions.shut_out(who))  # there is no session for it to stop
         workspace = service.index.find(who)

@@ -8,7 +8,7 @@ from jaild.protocol.identity import check_name
 from jaild.protocol.operations import ReadJob, Run, StartJob, StopJob, WriteJob
 from jaild.protocol.results import JobInfo, JobPage, Output, RunResult, Usage
 from jaild.supervisor.api.call import Call
-from jaild.supervisor.sessions.session import SessionStopped
+from jaild.supervisor.sessions.presence import SessionStopped
 from jaild.supervisor.work.job import Job
 
 
@@ -22,7 +22,8 @@ async def run(call: Call, operation: Run) -> RunResult:
         entry["language"] = language.name  # only a known name, because the metrics have it as a label
         _check(operation, languages.find_installed(language.name), languages)
         try:
-            result = await service.calls.run(await service.sessions.get(who), language, operation, call.client)
+            session = await (service.sessions.get_stateless if operation.scratch else service.sessions.get)(who)
+            result = await service.calls.run(session, language, operation, call.client)
         except SessionStopped as stopped:
             entry["status"] = "cancelled"
             return _never_ran(language, stopped)

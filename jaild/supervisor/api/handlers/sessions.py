@@ -34,7 +34,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
 
 async def stop(call: Call, operation: StopSession) -> Stopped:
     who, sessions = call.caller.who(operation), call.service.sessions
-    session = sessions.live.get(who)
+    session = sessions.live.get(who) or sessions.stateless.get(who)
     if operation.session_id is not None and operation.user is None:  # the id alone finds any session of the caller's
         mine = (each for each in sessions.live.values() if call.caller.sees(each.who))
         session = next((each for each in mine if each.id == operation.session_id), session)
@@ -74,7 +74,7 @@ async def kill(call: Call, operation: Kill) -> None:
         if operation.id in (jail.name, _public_id(jail)) and call.caller.sees(jail.who):
             with call.trail.audited("kill", jail.who, id=operation.id):
                 if jail.kind.at_work:
-                    jail.end("cancelled")
+                    jail.end("cancelled", "was stopped by the operator, with `jaild kill`.")
                     await jail.gone.wait()
                 else:
                     jail.kill()  # its owner finds it dead, and builds another

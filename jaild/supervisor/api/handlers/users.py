@@ -11,7 +11,7 @@ async def disable(call: Call, operation: DisableUser) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("user_disable", who), trio.CancelScope(shield=True):
         await call.service.index.disable(who)
-        await call.service.sessions.stop(who)
+        await call.service.sessions.stop(who, "was stopped because the operator disabled this user.")
 
 
 async def enable(call: Call, operation: EnableUser) -> None:

@@ -1,0 +1,119 @@
+"""One user's jails, and what holds or stops them. On its own it serves eval_code; a session adds a workspace."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from weakref import WeakSet
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.policy.languages import Language
+from jaild.policy.model import Policy
+from jaild.protocol.identity import SCRATCH, Who
+from jaild.supervisor.base.settings import Settings
+from jaild.supervisor.base.tasks import Signal
+from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Root
+from jaild.supervisor.jails.builder import Jails
+from jaild.supervisor.jails.environment import Environment
+from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.launcher.spec import Role
+
+
+class SessionStopped(JaildError):
+    def __init__(self) -> None:
+        super().__init__("conflict", "The session was stopped before this ran. Call again to start a new one.")
+
+
+class Presence:
+    home = SCRATCH
+
+    def __init__(self, settings: Settings, jails: Jails, who: Who, workspace_id: Callable[[], Awaitable[int]]) -> None:
+        """`workspace_id` is asked only for output that must be saved, and may register the user for that."""
+        self._settings, self._jails, self.who, self.workspace_id = settings, jails, who, workspace_id
+        self.id = f"s-{secrets.token_hex(8)}"
+        self.last_used = trio.current_time()
+        self.users = 0  # calls and running jobs; with none it is idle
+        self.stopping = False
+        self._own: WeakSet[Jail] = WeakSet()
+        self._holders = 0
+        self._released = Signal()
+        self._waits: set[trio.CancelScope] = set()
+        self._environments: dict[str, Environment] = {}
+
+    @property
+    def policy(self) -> Policy:
+        return self._settings.config.policy_for(*self.who)
+
+    @contextmanager
+    def held(self, *, in_use: bool = True) -> Iterator[None]:
+        """It closes only after this block. With `in_use`, the block also keeps it from idling."""
+        self._holders += 1
+        self.users += in_use
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            self.users -= in_use
+            if in_use:
+                self.last_used = trio.current_time()
+            self._released.fire()
+
+    @contextmanager
+    def until_stopped(self) -> Iterator[None]:
+        """For the waits before a jail starts work. A jail that is at work is ended instead, and reports."""
+        self.require_running()
+        with trio.CancelScope() as scope:
+            self._waits.add(scope)
+            try:
+                yield
+            finally:
+                self._waits.remove(scope)
+        self.require_running()
+
+    def require_running(self) -> None:
+        if self.stopping:
+            raise SessionStopped
+
+    def environment(self, language: Language) -> Environment:
+        known, policy = self._environments.get(language.name), self.policy
+        if known is None or known.language is not language or known.policy is not policy:
+            known = Environment(language, self._settings.languages, policy, self.home)
+            self._environments[language.name] = known
+        return known
+
+    async def build_standby(self, language: Language | None) -> Jail:
+        """A jail for any code. A language adds its root and so on."""
+        return await self._build(Kind.STANDBY, None, (), language)
+
+    async def _build(self, kind: Kind, uid: int | None, trees: tuple[HostTree, ...], language: Language | None) -> Jail:
+        blueprint = Blueprint(
+            who=self.who,
+            policy=self.policy,
+            role=Role.WORKER if kind is Kind.WORKER else Role.INIT,
+            uid=uid,
+            home=self.home,
+            root=Root.under(self._settings, self.policy, language.root if language else ""),
+            trees=trees,
+            overlays=language.overlays if language else (),
+            linked=kind is Kind.STANDBY,
+            database=bool(language and language.database),
+        )
+        return await self._jails.build(blueprint, self._own.add)
+
+    def begin_stopping(self, cause: str = "") -> None:
+        self.stopping = True
+        for scope in self._waits:
+            scope.cancel()
+        for jail in self._own:
+            if jail.kind.at_work and not jail.discarded:
+                jail.end("cancelled", cause)
+
+    async def released(self) -> None:
+        while self._holders:
+            await self._released.wait()
+
+    async def close(self) -> None:
+        """Once it is released, and its standbys are dropped."""
+        for jail in list(self._own):
+            await jail.gone.wait()
