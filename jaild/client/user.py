@@ -1,5 +1,8 @@
 """What a user does in a workspace: code, jobs and the session."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
 import trio
 
 from jaild.client import versions
@@ -7,6 +10,7 @@ from jaild.client.pool import Sink, Source
 from jaild.client.requester import Requester, decode, within
 from jaild.protocol import files
 from jaild.protocol import operations as op
+from jaild.protocol.envelope import Chunk
 from jaild.protocol.results import (
     Identity,
     JobInfo,
@@ -92,6 +96,23 @@ class UserMethods(Requester):
         terminal: tuple[int, int] | None = None,
         ports: tuple[int, ...] = (),
     ) -> JobInfo:
+        async with self.starting_job(
+            command, user=user, working_directory=working_directory, timeout=timeout, terminal=terminal, ports=ports
+        ) as job:
+            return job
+
+    @asynccontextmanager
+    async def starting_job(
+        self,
+        command: str,
+        *,
+        user: str | None = None,
+        working_directory: str | None = None,
+        timeout: float | None = None,
+        terminal: tuple[int, int] | None = None,
+        ports: tuple[int, ...] = (),
+    ) -> AsyncIterator[JobInfo]:
+        """Nothing is left of the job if the block fails, is cancelled or takes two minutes, or this process dies."""
         operation = op.StartJob(
             user=user,
             command=within("command", command, op.MAX_CODE),
@@ -99,8 +120,13 @@ class UserMethods(Requester):
             timeout=timeout,
             terminal=terminal,
             ports=ports,
+            confirm=True,
         )
-        return await self._request(operation, JobInfo)
+        channel, answer = await self._pool.begin(self._envelope(operation))
+        with closing(channel):
+            yield decode(answer, JobInfo)
+            with suppress(EOFError):  # the supervisor has stopped, as reading the job will tell
+                await channel.send(Chunk(b""))
 
     async def read_job(
         self, job_id: str, *, user: str | None = None, offset: int = 0, length: int | None = None, wait: float = 0

@@ -76,13 +76,14 @@ class StopSession(UserOperation):
 
 
 class StartJob(UserOperation, kw_only=True):
-    """-> JobInfo"""
+    """-> JobInfo. With `confirm` that comes first as a Chunk, and the job is undone unless the client sends one."""
 
     command: Annotated[bytes, Meta(max_length=MAX_CODE)]
     working_directory: Path | None = None
     timeout: Seconds | None = None
     terminal: tuple[Dimension, Dimension] | None = None
     ports: Annotated[tuple[Annotated[int, Meta(ge=1024, le=65535)], ...], Meta(max_length=16)] = ()
+    confirm: bool = False
 
 
 class ReadJob(UserOperation, kw_only=True):

@@ -92,6 +92,7 @@ class JobInfo(Struct, kw_only=True):
     ports: tuple[int, ...]
     first: int  # the offset of the oldest output that is still kept
     end: int
+    dropped: str = ""  # why there is none before `first`; it follows "because"
 
 
 class JobPage(Struct):

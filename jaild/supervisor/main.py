@@ -42,11 +42,12 @@ from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.disk import Disk
 from jaild.supervisor.storage.images import Images, sweep
 from jaild.supervisor.storage.index import Index
+from jaild.supervisor.storage.joblog import take_over_logs
 from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.storage.state import State
+from jaild.supervisor.work.background import Jobs
 from jaild.supervisor.work.call import Calls
 from jaild.supervisor.work.context import Contexts
-from jaild.supervisor.work.job import Jobs
 from jaild.supervisor.work.lease import Leases
 from jaild.supervisor.work.transfer import Transfers
 
@@ -102,6 +103,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
         outputs = OutputStore(state, disk, host.output_store)
+        take_over_logs(outputs)
         jails = Jails(launcher, backend, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
         admission = Admission(host)
         standbys = Standbys(settings, admission, jails, nursery)
@@ -118,7 +120,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             jails=jails,
             admission=admission,
             sessions=sessions,
-            calls=Calls(leases, Contexts(leases, nursery), outputs),
+            calls=Calls(leases, Contexts(leases, outputs, nursery), outputs),
             jobs=Jobs(leases, jails, outputs, nursery),
             transfers=Transfers(leases, sessions, index, images),
             listing=trio.Lock(),

@@ -73,7 +73,7 @@ class JobReader:
         if refuse_stale and self._start > self._asked:
             raise JaildError(
                 "invalid_argument",
-                "That cursor is stale: the job has since written so much that the output there was dropped. Leave "
+                f"That cursor is stale: the output there was dropped, because {self._job.dropped}. Leave "
                 f"cursor out for the oldest output that is kept, or pass {cursor_at(self._id, self._job.end)} to go "
                 "on from the newest.",
             )
@@ -185,7 +185,7 @@ class JobReader:
     def _gap_notes(self, more: bool) -> list[str]:
         notes, kept = [], max(self._asked, min(self._job.first, self._start))
         if kept > self._asked:
-            notes.append(f"The oldest {kept - self._asked} bytes of output were dropped at the output limit.")
+            notes.append(f"The oldest {kept - self._asked} bytes of output were dropped, because {self._job.dropped}.")
         if self._start > kept:
             cursor = cursor_at(self._id, kept)
             notes.append(f"{self._start - kept} earlier bytes are not shown; read_job with cursor {cursor} has them.")

@@ -16,8 +16,8 @@ from jaild.supervisor.storage.disk import Disk
 from jaild.supervisor.storage.images import Images
 from jaild.supervisor.storage.index import Index
 from jaild.supervisor.storage.outputs import OutputStore
+from jaild.supervisor.work.background import Jobs
 from jaild.supervisor.work.call import Calls
-from jaild.supervisor.work.job import Jobs
 from jaild.supervisor.work.transfer import Transfers
 
 

@@ -169,7 +169,7 @@ class Sessions:
         if len(self.live) - len(idle) + ahead >= limit:
             busy = f"all {limit} of its sessions ([host] sessions) have a call or a job running"
             raise JaildError("busy", f"The service is overloaded: {busy}. Retry in 30 seconds; eval_code still works.")
-        return min(idle, key=lambda session: (bool(session.residents), session.last_used), default=None)
+        return min(idle, key=lambda session: (session.has_state(), session.last_used), default=None)
 
     async def _close(self, session: Presence) -> None:
         with trio.CancelScope(shield=True):

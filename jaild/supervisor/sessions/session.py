@@ -33,7 +33,8 @@ ABORTED = (
 class Resident(Protocol):
     """A job or a context."""
 
-    async def forget(self) -> None: ...
+    @property
+    def status(self) -> str: ...
 
 
 class Session(Presence):
@@ -59,6 +60,9 @@ class Session(Presence):
 
     async def _own_id(self) -> int:
         return self.workspace.id
+
+    def has_state(self) -> bool:
+        return any(resident.status == "running" for resident in self.residents.values())
 
     async def mount(self) -> Volume:
         if self.volume is None:
@@ -103,8 +107,6 @@ class Session(Presence):
 
     async def close(self) -> None:
         self.worker.stop()
-        for resident in self.residents.values():
-            await resident.forget()
         await super().close()
         if self.volume:
             await self._images.unmount(self.volume)

@@ -1,76 +1,148 @@
-"""A job's output: a ring in a nameless file, which drops the oldest bytes once it is full."""
+"""A job's folder in the store: its record, and its output in segments that are named by their offsets."""
 
+import math
 import os
-import tempfile
+import shutil
+import time
 from contextlib import suppress
+from pathlib import Path
 
+import msgspec
 import trio
 
-from jaild.supervisor.base.tasks import Signal, in_thread
-from jaild.supervisor.storage.outputs import OutputStore
+from jaild.protocol.results import JobInfo
+from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.storage import outputs
+from jaild.supervisor.storage.outputs import KEEP_SECONDS, LEAST_CHARGE, SMALL, Entry, OutputStore
 
-_SMALLEST = 256 << 10  # a ring gets this much even from a full store
-_BYTES_PER_SECOND = 32 << 20  # a flooding job waits; the supervisor's other users do not
+CONTEXT = "context-"  # begins the name of a folder that holds only a context's record
+_CONTEXT_KEEP_SECONDS = 24 * 3600
+_SEGMENT = SMALL // 2
+_RUNNING, _ENDED = "running", "ended"  # the record's two names
+_UNRECORDED = "the job passed its output limit, or the host was short of room"
 
 
-class JobLog:
-    def __init__(self, store: OutputStore, workspace: int, capacity: int, changed: Signal) -> None:
-        self._store, self._workspace, self._capacity, self._changed = store, workspace, capacity, changed
-        self._file = tempfile.TemporaryFile(dir=store.directory(workspace), buffering=0)  # noqa: SIM115
-        self._lock = trio.Lock()
-        self._pending = bytearray()
-        self._reserved = 0
-        self.end = 0
+class JobLog(Entry):
+    """Holds the output from `first` to `end`. The last `SMALL` bytes of a running job's are free, and never evicted."""
 
-    @property
-    def first(self) -> int:
-        return max(0, self.end - self._capacity)
+    def __init__(self, store: OutputStore, workspace: int, name: str) -> None:
+        super().__init__(store, workspace, f"{store.state.jobs(workspace)}/{name}")
+        self.first = self.end = 0
+        self._base = 0  # where the oldest segment begins
+        self._reading = trio.Lock()  # no segment is unlinked under a reader
 
-    def write(self, stream: int, data: bytes) -> bool:
-        self._pending += data
-        return True
+    async def open(self, info: JobInfo) -> None:
+        """This record is read only after a crash."""
+        self._account()
+        with suppress(OSError):  # `append` and `close` will tell
+            await in_thread(self._write_record, info)
 
-    async def flush(self) -> None:
-        if not self._pending:
-            return
-        async with self._lock:
-            await self._grow(self.end + len(self._pending))
-            data, self._pending = bytes(self._pending), bytearray()
-            kept = data[-self._capacity :]
-            with suppress(OSError):  # the host's disk is full: those bytes read back as NULs
-                await in_thread(self._put, self.end + len(data) - len(kept), kept)
-            self.end += len(data)
-        self._changed.fire()
-        await trio.sleep(max(0.002, len(data) / _BYTES_PER_SECOND))
+    async def append(self, data: bytes, limit: int) -> None:
+        while data:
+            filled = (self.end - self._base) % _SEGMENT
+            piece, data = data[: _SEGMENT - filled], data[_SEGMENT - filled :]
+            if not filled and self.end - self._base >= SMALL and self.store.disk.spare() < _SEGMENT:
+                await self._drop(self._base + _SEGMENT, outputs.DISK_FULL)
+            try:
+                await in_thread(self._write, self.end - filled, piece)
+            except OSError as error:
+                self.end += len(piece)
+                await self._drop(self.end, outputs.write_failed(error))
+                continue
+            self.end += len(piece)
+            await self._drop(self.end - limit, "the job passed its output limit")
+            await self.store.make_room()
+
+    async def close(self, info: JobInfo) -> None:
+        """Raises OSError if the record could not be saved."""
+        try:
+            await in_thread(self._write_record, info)
+            await in_thread(os.rename, f"{self.path}/{_RUNNING}", f"{self.path}/{_ENDED}")
+        finally:
+            self._keep(time.time())
+            await self.store.make_room()
+
+    async def record(self) -> JobInfo | None:
+        """None until the log is closed. It says "running" if the supervisor died under the job."""
+        try:
+            info = msgspec.msgpack.decode(await in_thread(Path(self.path, _ENDED).read_bytes), type=JobInfo)
+        except (OSError, msgspec.DecodeError):  # or it was evicted meanwhile, or never written whole
+            return None
+        if info.end > self.end:  # its last segments were never written
+            self.first = self._base = self.end = info.end
+            self.dropped = info.dropped if info.first == info.end else "the host went down before it was on disk"
+        elif info.first >= self.first:
+            self.first, self.dropped = info.first, info.dropped
+        elif not self.dropped:  # an earlier supervisor dropped it after it wrote the record
+            self.dropped = _UNRECORDED if info.status == "running" else self.store.full
+        return msgspec.structs.replace(info, first=self.first, end=self.end, dropped=self.dropped)
 
     async def read(self, offset: int, length: int) -> tuple[int, bytes]:
-        async with self._lock:
+        async with self._reading:
             offset = max(offset, self.first)
-            length = min(length, self.end - offset)
-            return offset, await in_thread(self._get, offset, length) if length > 0 else b""
+            stop, skipped = min(offset + length, self.end), (offset - self._base) % _SEGMENT
+            return offset, await in_thread(self._read, offset - skipped, offset, stop) if offset < stop else b""
 
-    async def close(self) -> None:
-        async with self._lock:
-            self._store.release(self._workspace, self._reserved, log=True)
-            self._reserved, self._capacity = 0, 0
-            await in_thread(self._file.close)
+    async def shrink(self, cause: str) -> None:
+        await (self._drop(self._base + _SEGMENT, cause) if self.end - self._base > SMALL else self.delete(cause))
 
-    async def _grow(self, size: int) -> None:
-        wanted = min(size, self._capacity) - self._reserved - _SMALLEST
-        if wanted <= 0:
-            return
-        if await self._store.reserve(self._workspace, wanted, log=True):
-            self._reserved += wanted
-        else:  # it has not wrapped yet, so it can stay at the size that it has
-            self._capacity = self._reserved + _SMALLEST
+    async def delete(self, cause: str) -> None:
+        if self.store.remove(self):
+            self.first, self._base, self.dropped = self.end, self.end, cause
+            with trio.CancelScope(shield=True):
+                async with self._reading:
+                    await in_thread(shutil.rmtree, self.path, True)
 
-    def _put(self, offset: int, data: bytes) -> None:
-        position = offset % self._capacity
-        os.pwrite(self._file.fileno(), data[: self._capacity - position], position)
-        os.pwrite(self._file.fileno(), data[self._capacity - position :], 0)
+    async def _drop(self, before: int, cause: str) -> None:
+        if before > self.first:
+            self.first, self.dropped = before, cause
+        base = self._base  # only whole segments go, unless it all does
+        self._base = self.end if before == self.end else max(base, before - (before - base) % _SEGMENT)
+        self._account()
+        if gone := range(base, self._base, _SEGMENT):
+            with trio.CancelScope(shield=True):
+                async with self._reading:
+                    await in_thread(self._unlink, gone)
 
-    def _get(self, offset: int, length: int) -> bytes:
-        position = offset % self._capacity
-        before = min(length, self._capacity - position)
-        fd = self._file.fileno()
-        return os.pread(fd, before, position).ljust(before, b"\0") + os.pread(fd, length - before, 0)
+    def _account(self) -> None:
+        size, closed = self.end - self._base, self.expires < math.inf
+        self.store.charge(self, max(size, LEAST_CHARGE) if closed else max(size - SMALL, 0))
+
+    def _keep(self, since: float) -> None:
+        self.expires = since + (_CONTEXT_KEEP_SECONDS if self.name.startswith(CONTEXT) else KEEP_SECONDS)
+        self._account()
+
+    def _write_record(self, info: JobInfo) -> None:
+        os.makedirs(self.path, exist_ok=True)
+        Path(self.path, _RUNNING).write_bytes(msgspec.msgpack.encode(info))
+
+    def _write(self, segment: int, data: bytes) -> None:
+        os.makedirs(self.path, exist_ok=True)
+        with open(f"{self.path}/{segment}", "ab") as file:
+            file.write(data)
+
+    def _read(self, segment: int, start: int, stop: int) -> bytes:
+        data = b"".join(Path(self.path, str(each)).read_bytes() for each in range(segment, stop, _SEGMENT))
+        return data[start - segment : stop - segment]
+
+    def _unlink(self, segments: range) -> None:
+        for segment in segments:
+            with suppress(OSError):  # it was never made, or the disk is failing
+                os.unlink(f"{self.path}/{segment}")
+
+    def take_over(self) -> None:
+        """From an earlier supervisor."""
+        with suppress(OSError):  # a job that a crash cut short ends now
+            os.utime(f"{self.path}/{_RUNNING}")
+            os.rename(f"{self.path}/{_RUNNING}", f"{self.path}/{_ENDED}")
+        files = {file.name: file.stat() for file in os.scandir(self.path)}
+        for segment in sorted(int(name) for name in files if name.isdigit()):
+            if segment != self.end or (segment - self._base) % _SEGMENT:  # the host died before it wrote the last out
+                self.first = self._base = segment
+            self.end = segment + files[str(segment)].st_size
+        self._keep(files[_ENDED].st_mtime if _ENDED in files else 0)
+
+
+def take_over_logs(store: OutputStore) -> None:
+    for folder in sorted(Path(store.state.jobs()).glob("[0-9]*/*"), key=os.path.getmtime):
+        JobLog(store, int(folder.parent.name), folder.name).take_over()

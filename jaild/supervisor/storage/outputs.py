@@ -1,101 +1,141 @@
-"""The store for saved output and job logs. Guests see their own part of it, read-only."""
+"""The store for saved output and jobs' logs. When it is full, whoever holds most loses their oldest."""
 
+import math
 import os
 import shutil
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from jaild.policy.sizes import Size
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage.disk import Disk
 from jaild.supervisor.storage.state import State
 
 KEEP_SECONDS = 3600
-_LEAST_CHARGE = 64 << 10  # for one file, so that the store's size also bounds their number
+LEAST_CHARGE = 64 << 10  # for one entry, so that the store's size also bounds their number
+SMALL = 256 << 10  # as much as a job's result and the end of its log
+_MOST_SPARED = 1000
+
+# Why output is not kept. Each follows "because".
+DISK_FULL = "the host's disk is nearly full"
+_EXPIRED = f"output is kept for only {KEEP_SECONDS // 60} minutes"
 
 
-@dataclass(frozen=True)
-class _Saved:
-    charge: int
-    written: float
+def write_failed(error: OSError) -> str:
+    return f"a write to the host's disk failed ({error.strerror})"
+
+
+class Entry(ABC):
+    def __init__(self, store: "OutputStore", workspace: int, path: str) -> None:
+        self.store, self.workspace, self.path, self.name = store, workspace, path, os.path.basename(path)
+        self.expires = math.inf  # while it is being written
+        self.charge = 0
+        self.dropped = ""  # why it last lost something
+
+    @abstractmethod
+    async def delete(self, cause: str) -> None: ...
+
+    async def shrink(self, cause: str) -> None:
+        """Lowers its charge before it first waits."""
+        await self.delete(cause)
 
 
 class OutputStore:
     def __init__(self, state: State, disk: Disk, capacity: int) -> None:
-        self._state, self._disk, self._capacity = state, disk, capacity
-        self._saved: dict[int, dict[str, _Saved]] = {}  # by workspace, and then oldest first
-        self._used: Counter[int] = Counter()
-        self._in_logs = 0
+        self.state, self.disk, self._capacity = state, disk, capacity
+        self.full = f"the host's output_store of {Size(capacity)} was full, and this user held most of it"
+        self.used = 0
+        self._held: Counter[int] = Counter()
+        self._entries: dict[int, dict[str, Entry]] = {}  # by workspace and name, oldest first
         found = [(path, path.stat()) for path in Path(state.output()).glob("[0-9]*/*")]
         for path, info in sorted(found, key=lambda pair: pair[1].st_mtime):
-            self._used[int(path.parent.name)] += info.st_size
-            self.keep(int(path.parent.name), str(path), info.st_size, info.st_mtime)
-
-    @property
-    def used(self) -> int:
-        return self._used.total()
-
-    def directory(self, workspace: int) -> str:
-        return self._state.output(workspace)
+            file = SavedFile(self, int(path.parent.name), path.name)
+            file.expires = info.st_mtime + KEEP_SECONDS
+            self.charge(file, max(info.st_size, LEAST_CHARGE))
 
     async def make_directory(self, workspace: int) -> str:
-        if not os.path.isdir(path := self.directory(workspace)):
+        if not os.path.isdir(path := self.state.output(workspace)):
             await in_thread(os.makedirs, path, 0o777, True)
         return path
 
-    async def reserve(self, workspace: int, size: int, *, log: bool = False) -> bool:
-        """Makes room at the expense of whoever holds most, but never of someone who holds less than the asker.
+    def find(self, workspace: int, name: str) -> Entry | None:
+        return self._entries.get(workspace, {}).get(name)
 
-        A log cannot be evicted, so logs get at most half of the store.
-        """
-        if log and self._in_logs + size > self._capacity // 2:
+    def charge(self, entry: Entry, size: int) -> None:
+        """Enters it, if it is new. Follow a rise with `make_room`."""
+        self._entries.setdefault(entry.workspace, {})[entry.name] = entry
+        self._held[entry.workspace] += size - entry.charge
+        self.used += size - entry.charge
+        entry.charge = size
+
+    def remove(self, entry: Entry) -> bool:
+        if self.find(entry.workspace, entry.name) is not entry:
             return False
-        while self.used + size > self._capacity:
-            victim = max(self._saved, key=self._used.__getitem__, default=None)
-            if victim is None or self._used[victim] < self._used[workspace]:
-                return False
-            await self._delete_oldest(victim)
-        if self._disk.spare() < size:
-            return False
-        self._used[workspace] += size
-        self._in_logs += size * log
+        self.charge(entry, 0)
+        del self._entries[entry.workspace][entry.name]
+        if not self._entries[entry.workspace]:
+            del self._entries[entry.workspace], self._held[entry.workspace]
         return True
 
-    def release(self, workspace: int, size: int, *, log: bool = False) -> None:
-        self._in_logs -= size * log
-        self._used[workspace] -= size
-        if not self._used[workspace]:
-            del self._used[workspace]
-
-    def keep(self, workspace: int, path: str, size: int, written: float | None = None) -> None:
-        """A finished file, whose bytes are already reserved."""
-        charge = max(size, _LEAST_CHARGE)
-        self._used[workspace] += charge - size
-        self._saved.setdefault(workspace, {})[path] = _Saved(charge, written or time.time())
+    async def make_room(self) -> None:
+        while self.used > self._capacity:
+            workspace = max(self._held, key=self._held.__getitem__)
+            entries = self._entries[workspace].values()
+            # Small entries are spared while they are few, so that a flood costs its user no job's result.
+            spared = SMALL if len(entries) < min(self._held[workspace] // SMALL, _MOST_SPARED) else 0
+            await next(entry for entry in entries if entry.charge > spared).shrink(self.full)
 
     async def expire(self) -> None:
-        oldest_kept = time.time() - KEEP_SECONDS
-        for workspace in list(self._saved):
-            while workspace in self._saved and next(iter(self._saved[workspace].values())).written < oldest_kept:
-                await self._delete_oldest(workspace)
+        now = time.time()
+        for entry in [entry for entries in self._entries.values() for entry in entries.values() if entry.expires < now]:
+            await entry.delete(_EXPIRED)
 
     async def purge(self, workspace: int) -> None:
-        while workspace in self._saved:
-            await self._delete_oldest(workspace)
-        await in_thread(shutil.rmtree, self.directory(workspace), True)
-
-    async def _delete_oldest(self, workspace: int) -> None:
-        files = self._saved[workspace]
-        path = next(iter(files))
-        self.release(workspace, files.pop(path).charge)
-        if not files:
-            del self._saved[workspace]
-        await in_thread(_erase, path)
+        for entry in list(self._entries.get(workspace, {}).values()):
+            await entry.delete("the workspace was deleted")
+        for path in (self.state.output(workspace), self.state.jobs(workspace)):
+            await in_thread(shutil.rmtree, path, True)
 
 
-def _erase(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.truncate(path, 0)  # a guest that holds the file open must not keep its blocks
-        os.unlink(path)
+class SavedFile(Entry):
+    """One stream of a call, kept whole or not at all. Its user's jails see it, read-only."""
+
+    def __init__(self, store: OutputStore, workspace: int, name: str) -> None:
+        super().__init__(store, workspace, f"{store.state.output(workspace)}/{name}")
+        self._size = 0
+
+    async def append(self, data: bytearray) -> None:
+        if not self.dropped and self.store.disk.spare() < len(data):
+            await self.delete(DISK_FULL)
+        if not self.dropped:
+            self._size += len(data)
+            self.store.charge(self, max(self._size, LEAST_CHARGE))
+            await self.store.make_room()
+        if not self.dropped:
+            try:
+                await in_thread(self._write, data)
+            except OSError as error:
+                await self.delete(write_failed(error))
+            if self.dropped:  # while it was being written, which may have made the file anew
+                await in_thread(self._erase)
+
+    def close(self) -> None:
+        self.expires = time.time() + KEEP_SECONDS
+
+    async def delete(self, cause: str) -> None:
+        self.dropped = self.dropped or cause
+        if self.store.remove(self):
+            await in_thread(self._erase)
+
+    def _write(self, data: bytearray) -> None:
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        with open(self.path, "ab") as file:
+            file.write(data)
+
+    def _erase(self) -> None:
+        with suppress(OSError):  # it was never made, or the disk is failing
+            os.truncate(self.path, 0)  # a guest that holds the file open must not keep its blocks
+            os.unlink(self.path)

@@ -37,7 +37,7 @@ class State:
                 f"{self.index} is missing or empty, and only it says whose workspaces these are. Put it back, or "
                 "move the state directory aside and run `jaild restore`.",
             )
-        for name in ("workspaces", "output", "audit", "mounts"):
+        for name in ("workspaces", "output", "jobs", "audit", "mounts"):
             os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
             os.chmod(f"{self.path}/{name}", 0o700)
         linux.mount("tmpfs", f"{self.path}/mounts", "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, "mode=700")
@@ -56,6 +56,9 @@ class State:
 
     def output(self, workspace: int | str = "") -> str:
         return f"{self.path}/output/{workspace}"
+
+    def jobs(self, workspace: int | str = "") -> str:
+        return f"{self.path}/jobs/{workspace}"
 
 
 def lock(fd: int, patience: float) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import trio
 
@@ -12,8 +11,7 @@ from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk
 from jaild.protocol.orders import OUTPUT_DIRECTORY
 from jaild.protocol.results import Output
-from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore
+from jaild.supervisor.storage.outputs import KEEP_SECONDS, OutputStore, SavedFile
 
 _BATCH = 512 << 10
 
@@ -23,11 +21,10 @@ Owner = Callable[[], Awaitable[int]]  # a workspace's id, asked for only when th
 class _Stream:
     def __init__(self, store: OutputStore, owner: Owner, name: str, inline: int, save_over: int) -> None:
         self._store, self._owner, self._name, self._inline = store, owner, name, inline
-        self._workspace = 0
         self._save_over, self._half = save_over, (inline + 1) // 2
         self._head = self._tail = b""
-        self._saving = True
-        self._saved = 0
+        self._file: SavedFile | None = None
+        self._refusal = ""
         self.unsaved = bytearray()
         self.size = 0
 
@@ -41,36 +38,36 @@ class _Stream:
         data, self.unsaved = self.unsaved, bytearray()
         self._head += data[: self._inline - len(self._head)]
         self._tail = (self._tail + data[-self._half :])[-self._half :]
-        try:
-            self._workspace = self._workspace or await self._owner()
-        except JaildError:
-            self._saving = False
-        if self._saving and await self._store.reserve(self._workspace, len(data)):
-            self._saved += len(data)
-            with suppress(OSError):
-                await in_thread(self._append, data)
-                return
-        self._saving = False
-
-    def _path(self) -> str:
-        return f"{self._store.directory(self._workspace)}/{self._name}"
-
-    def _append(self, data: bytearray) -> None:
-        os.makedirs(self._store.directory(self._workspace), exist_ok=True)
-        with open(self._path(), "ab") as file:
-            file.write(data)
+        if not self._file and not self._refusal:
+            try:
+                self._file = SavedFile(self._store, await self._owner(), self._name)
+            except JaildError as error:
+                self._refusal = error.message
+        if self._file:
+            await self._file.append(data)
 
     def result(self) -> Output:
         if self.size <= self._save_over:
             return Output(bytes(self.unsaved), size=self.size)
-        file = f"{OUTPUT_DIRECTORY}/{self._name}" if self._saving else None
+        file = f"{OUTPUT_DIRECTORY}/{self._name}" if self._file and not self._file.dropped else None
         if self.size <= self._inline:
             return Output(self._head, b"", self.size, file)
         return Output(self._head[: self._inline - self._half], self._tail, self.size, file)
 
+    def note(self, name: str) -> str | None:
+        if not (output := self.result()).truncated:
+            return None
+        if output.file:
+            rest = f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
+        elif self._file:
+            rest = f"The rest was not kept, because {self._file.dropped}; print less, or write it to a file."
+        else:
+            rest = f"The rest was not kept, as that takes a workspace. {self._refusal}"
+        return f"{name} was {Size(output.size)}, so it is shortened here. {rest}"
+
     def close(self) -> None:
-        if self._saved:
-            self._store.keep(self._workspace, self._path(), self._saved)
+        if self._file:
+            self._file.close()
 
 
 class Capture:
@@ -96,16 +93,7 @@ class Capture:
         return [stream.result() for stream in self._streams]
 
     def notes(self) -> list[str]:
-        notes = []
-        for name, stream in zip(("stdout", "stderr"), self._streams, strict=True):
-            if (output := stream.result()).truncated:
-                rest = "The output store had no room for the rest; write it to a file in the workspace instead."
-                if output.file:
-                    rest = (
-                        f"All of it is in {output.file} for up to {KEEP_SECONDS // 60} minutes: use read_file or grep."
-                    )
-                notes.append(f"{name} was {Size(output.size)}, so it is shortened here. {rest}")
-        return notes
+        return [note for note in map(_Stream.note, self._streams, ("stdout", "stderr")) if note]
 
     def close(self) -> None:
         for stream in self._streams:

@@ -1,10 +1,11 @@
-"""The store of saved output."""
+"""The store of saved output and jobs' logs."""
 
 import os
+import shutil
 
 import pytest
 
-from tests.support import Host, until
+from tests.support import Host, new_user, until
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,62 @@ def test_a_flooding_user_evicts_only_their_own_output(small_store):
     mcp.read(saved, length=2, user_id="quiet").has(content="1\n")
     assert mcp.sh("seq 100000", user_id="quiet")["stdoutFile"]
     mcp.call("stop_session", user_id="loud")
+
+
+def flood(mcp, user, megabytes, then="sleep 60"):
+    command = f"head -c {megabytes}M /dev/zero | tr '\\0' x; echo done; {then}"
+    wait_for = "done" if then else "\0never"
+    return mcp.call("start_job", command=command, wait_for=wait_for, wait_seconds=50, user_id=user)["jobId"]
+
+
+@pytest.mark.parametrize("then", ["sleep 60", ""], ids=["running", "finished"])
+def test_logs_cost_a_lighter_user_nothing(small_store, then):
+    host, mcp = small_store
+    quiet, loud = new_user(), new_user()
+    saved = mcp.sh("seq 100000", user_id=quiet)["stdoutFile"]
+    floods = [flood(mcp, loud, 5, then) for _ in range(3)]
+    whole = flood(mcp, quiet, 1, then)
+    assert mcp.sh("seq 100000", user_id=quiet)["stdoutFile"]
+    mcp.read(saved, length=2, user_id=quiet).has(content="1\n")
+    assert "dropped" not in mcp.call("read_job", job_id=whole, user_id=quiet).text
+    files = [path for folder in ("output", "jobs") for path in (host.state / folder).rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) <= (8 << 20) + 4 * (256 << 10)
+    mcp.call("read_job", job_id=floods[0], user_id=loud).notes("output_store of 8 MiB was full, and this user held")
+    mcp.call("stop_session", user_id=loud)
+    assert mcp.call("stop_job", job_id=floods[0], user_id=loud)["output"].endswith("xdone\n")
+    for user in (quiet, loud):
+        assert host.cli("user", "purge", user).returncode == 0
+
+
+def test_a_call_that_outgrows_the_store_is_told_so_and_leaves_no_file(small_store):
+    host, mcp = small_store
+    before = set(host.state.glob("output/*/*"))
+    result = mcp.sh("head -c 9M /dev/zero", user_id=new_user()).notes("this user held most")
+    assert not result.get("stdoutFile") and set(host.state.glob("output/*/*")) <= before
+
+
+def test_a_failed_write_is_named_and_never_read_back_as_other_bytes(small_store):
+    host, mcp = small_store
+    user = new_user()
+    job = mcp.call("start_job", command="echo one; cat", wait_for="one", user_id=user)["jobId"]
+    (folder,) = host.state.glob(f"jobs/*/{job}")
+    (folder / "0").unlink()
+    (folder / "0").symlink_to("/dev/full")
+    mcp.call("write_job", job_id=job, input="two\n", wait_seconds=20, user_id=user).notes("No space left")
+    mcp.call("write_job", job_id=job, input="three\n", wait_for="three", user_id=user)
+    mcp.call("read_job", job_id=job, user_id=user).has(output="three\n").notes("8 bytes").notes("disk failed")
+    mcp.call("stop_session", user_id=user)
+    shutil.rmtree(output := host.state / "output" / folder.parent.name)
+    output.touch()
+    mcp.call("eval_code", language="sh", code="seq 100000", user_id=user).notes("disk failed")
+    output.unlink()
+
+
+def test_output_that_a_full_disk_or_the_workspace_limit_keeps_out_is_told_apart():
+    with Host(config='[host]\ndisk_reserve = "1000TiB"\nworkspaces_per_tenant = 1') as host:
+        mcp = host.mcp()
+        mcp.call("eval_code", language="sh", code="seq 100000").notes("disk is nearly full")
+        mcp.call("eval_code", language="sh", code="seq 100000", user_id=new_user()).notes("workspaces_per_tenant")
 
 
 def test_evicted_output_frees_its_blocks_even_while_it_is_open(small_store):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import trio
 
 from tests.support import Host, new_user, pids_of, unique_sleep, until
 
@@ -102,7 +103,7 @@ def test_a_flood_drops_the_oldest_output_and_a_stale_cursor_is_refused(small):
     assert ended["output"].endswith("500000\nlast\n")
     small.call("read_job", job_id=job["jobId"], cursor=job["nextCursor"]).refused("stale", "invalid_argument")
     whole = "first\n" + "".join(f"{n}\n" for n in range(1, 500001)) + "last\n"
-    small.call("read_job", job_id=job["jobId"]).notes("dropped").has(output=whole[-(1 << 20) :][:1024])
+    small.call("read_job", job_id=job["jobId"]).notes("output limit").has(output=whole[-(1 << 20) :][:1024])
 
 
 def test_a_flooding_job_holds_up_neither_calls_nor_its_own_end(small):
@@ -149,7 +150,7 @@ def test_one_job_too_many_is_refused_until_one_is_stopped(small):
     job = start(small, "sleep 60")["jobId"]
     small.code("bash", "true", context="c").prints("")
     start(small, "true").refused(job, "busy")
-    small.code("bash", "true", context="d").refused("stop_job", "busy")
+    small.code("bash", "true", context="d").refused("(jobs). End one with stop_job", "busy")
     small.call("stop_job", job_id=job)
     finished(small, "true").has(status="ok")
 
@@ -180,9 +181,10 @@ def test_a_job_put_in_the_background_is_told_why_it_ended(mcp):
     finished(mcp, "sleep 60 &").has(status="ok").notes("drop the &")
 
 
-def test_only_the_latest_finished_jobs_are_kept(small):
-    jobs = [finished(small, "head -c 1100000 /dev/zero | tr '\\0' x")["jobId"] for _ in range(4)]
-    assert [job["jobId"] for job in small.call("get_session_info")["jobs"]] == jobs[1:]
+def test_the_latest_finished_jobs_are_listed_and_older_ones_can_still_be_read(small):
+    jobs = [finished(small, f"echo {n}")["jobId"] for n in range(19)]
+    assert [job["jobId"] for job in small.call("get_session_info")["jobs"]] == jobs[2:]
+    small.call("read_job", job_id=jobs[0]).has(status="ok", output="0\n")
 
 
 async def test_a_job_survives_its_connection_and_ends_with_its_session(host, mcp):
@@ -193,7 +195,36 @@ async def test_a_job_survives_its_connection_and_ends_with_its_session(host, mcp
     until(lambda: pids_of(sleep))
     mcp.call("stop_session")
     assert not pids_of(sleep)
-    mcp.call("read_job", job_id=job.id).refused("end with their session")
+    mcp.call("read_job", job_id=job.id).has(status="cancelled", output="up\n")
+
+
+@pytest.mark.parametrize("how", ["cancelled", "killed"])
+def test_nothing_is_left_of_a_job_whose_caller_never_got_its_id(host, mcp, how):
+    sleep, caller = unique_sleep(), host.mcp()
+    logs = set(host.state.glob("jobs/*/job-*"))
+    request = caller.begin("start_job", command=sleep, ports=[8000], wait_for="never", user_id=mcp.user)
+    until(lambda: pids_of(sleep))
+    if how == "killed":
+        caller.process.kill()
+    else:
+        caller.send({"method": "notifications/cancelled", "params": {"requestId": request}})
+    until(lambda: not pids_of(sleep) and set(host.state.glob("jobs/*/job-*")) <= logs)
+    mcp.call("get_session_info").has(jobs=[])
+    start(mcp, "sleep 60", ports=[8000]).has(status="running")
+
+
+async def test_a_start_that_is_cancelled_at_any_moment_leaves_no_job(host, mcp):
+    sleep, cancelled = unique_sleep(), 0
+    async with host.client() as client:
+        for step in range(24):
+            with trio.move_on_after(0.0005 * 1.3**step) as scope:
+                job = await client.start_job(sleep, user=mcp.user)
+            cancelled += scope.cancelled_caught
+            if not scope.cancelled_caught:
+                await client.stop_job(job.id, user=mcp.user)
+    assert cancelled
+    until(lambda: all(job["status"] != "running" for job in mcp.call("get_session_info")["jobs"]))
+    until(lambda: not pids_of(sleep))
 
 
 def test_jobs_and_contexts_are_listed_and_the_operator_can_kill_them(host, mcp):

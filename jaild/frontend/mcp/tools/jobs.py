@@ -44,15 +44,15 @@ async def _follow(call: Invocation, job_id: str, offset: int, default_wait: floa
 async def _start_job(call: Invocation) -> Outcome:
     given = call.arguments
     call.options.require_execution(None)
-    job = await call.client.start_job(
+    async with call.client.starting_job(
         given["command"],
         user=call.user,
         working_directory=given.get("working_directory") or None,
         timeout=given.get("timeout_seconds"),
         terminal=TERMINAL_SIZE if given.get("pty") else None,
         ports=tuple(given.get("ports", ())),
-    )
-    return await _follow(call, job.id, 0)
+    ) as job:
+        return await _follow(call, job.id, 0)
 
 
 async def _read_job(call: Invocation) -> Outcome:

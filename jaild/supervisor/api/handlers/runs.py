@@ -1,6 +1,10 @@
 """Calls and jobs."""
 
 import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
 
 from jaild.errors import JaildError, quote
 from jaild.policy.languages import Language, Languages
@@ -9,6 +13,8 @@ from jaild.protocol.operations import ReadJob, Run, StartJob, StopJob, WriteJob
 from jaild.protocol.results import JobInfo, JobPage, Output, RunResult, Usage
 from jaild.supervisor.api.call import Call
 from jaild.supervisor.sessions.presence import SessionStopped
+from jaild.supervisor.storage.outputs import KEEP_SECONDS
+from jaild.supervisor.work.finished import FinishedJob, find_finished
 from jaild.supervisor.work.job import Job
 
 
@@ -54,27 +60,44 @@ async def start_job(call: Call, operation: StartJob) -> JobInfo:
     service, who = call.service, call.caller.who(operation)
     await service.settings.notice_new_toolchains()
     session = await service.sessions.get(who)
-    return await service.jobs.start(session, service.settings.languages.shell, operation, call.trail)
+    async with service.jobs.starting(session, service.settings.languages.shell, operation, call.trail) as info:
+        if operation.confirm:
+            await call.client.send(msgspec.msgpack.encode(info))
+            await call.client.receive()
+        return info
 
 
 async def read_job(call: Call, operation: ReadJob) -> JobPage:
-    with (job := _find(call, operation)).session.held():
-        return await job.read(operation.offset, operation.length, operation.wait)
+    page = call.service.settings.config.policy_for(*call.caller.who(operation)).limits.inline_output
+    async with _found(call, operation) as job:
+        return await job.read(operation.offset, page if operation.length is None else operation.length, operation.wait)
 
 
 async def write_job(call: Call, operation: WriteJob) -> JobInfo:
-    with (job := _find(call, operation)).session.held():
+    async with _found(call, operation) as job:
         return await job.write(operation.data, operation.eof)
 
 
 async def stop_job(call: Call, operation: StopJob) -> JobInfo:
-    with (job := _find(call, operation)).session.held():
+    async with _found(call, operation) as job:
         return await job.stop()
 
 
-def _find(call: Call, operation: ReadJob | WriteJob | StopJob) -> Job:
-    session = call.service.sessions.live.get(call.caller.who(operation))
-    if session and isinstance(job := session.residents.get(operation.job_id), Job) and job.ready:
-        return job
-    missing = f"This user has no job {quote(operation.job_id, 40)}; jobs end with their session"
-    raise JaildError("not_found", f"{missing}. get_session_info lists the current ones.")
+@asynccontextmanager
+async def _found(call: Call, operation: ReadJob | WriteJob | StopJob) -> AsyncIterator[Job | FinishedJob]:
+    """Starts no session. One that is stopping is waited for, as it has yet to save its jobs' results."""
+    service, who, job_id = call.service, call.caller.who(operation), operation.job_id
+    session = service.sessions.live.get(who) or await service.sessions.settled(who)
+    if session and isinstance(job := session.residents.get(job_id), Job) and job.ready:
+        with session.held():
+            yield job
+    elif (workspace := service.index.find(who)) and (
+        finished := await find_finished(service.outputs, workspace.id, job_id)
+    ):
+        yield finished
+    else:
+        raise JaildError(
+            "not_found",
+            f"This user has no job {quote(job_id, 40)}. A finished job is kept for {KEEP_SECONDS // 60} minutes, or "
+            "until the host's output_store needs the room. get_session_info lists this session's jobs.",
+        )
