@@ -18,7 +18,7 @@ class HostFile:
         self._fd = fd
 
     async def read(self, offset: int, length: int) -> Piece:
-        return Piece(os.pread(self._fd, length, offset), Stamp.of(os.fstat(self._fd)))
+        return Piece(os.pread(self._fd, length, offset), Stamp.between_writes(self._fd))
 
     async def sum(self, offset: int, length: int, crc: int) -> int:
         for position in range(offset, offset + length, MAX_READ):

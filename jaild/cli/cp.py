@@ -81,7 +81,7 @@ class _Copier:
     async def _upload(self, fd: int, shown: str, destination: str) -> None:
         info, digest, version = os.fstat(fd), hashlib.sha256(), None
         if stat.S_ISREG(info.st_mode) and os.fstatvfs(fd).f_blocks:  # the size of a file in /proc or /sys is made up
-            version = await OneVersion.of(HostFile(fd), shown, Stamp.of(info))
+            version = await OneVersion.of(HostFile(fd), shown, Stamp.between_writes(fd))
 
         async def pieces() -> AsyncIterator[bytes]:
             async for piece in version.pieces() if version else _stream(fd):

@@ -17,7 +17,7 @@ from jaild.protocol.files import MAX_READ, MAX_SUM, Piece, Stamp
 _QUIET_SECONDS = 0.2  # a writer that has paused for this long is taken to be done
 _POLL_SECONDS = 0.02
 _GROWTH_SECONDS = 1  # a file that only grows for this long is taken to be a log
-_PATIENCE_SECONDS = 3
+_PATIENCE_SECONDS = 2
 
 
 class Rewritten(JaildError):
@@ -68,14 +68,18 @@ class OneVersion:
 
 
 async def _settled(file: OpenFile, path: str, stamp: Stamp) -> Stamp:
-    began, first, shrank = trio.current_time(), stamp, False
-    while abs(time.time_ns() - stamp.modified) < _QUIET_SECONDS * 1e9:
+    began, first, before, setbacks = trio.current_time(), stamp, None, 0
+    # A file that was emptied just now may show the time at which that began, so an empty one gets a second look.
+    while abs(time.time_ns() - stamp.modified) < _QUIET_SECONDS * 1e9 or (not stamp.size and stamp != before):
         waited = trio.current_time() - began
-        if waited > _GROWTH_SECONDS and stamp.size > first.size and not shrank:
+        if waited > _GROWTH_SECONDS and stamp.size > first.size and setbacks < 2:
             break
         if waited > _PATIENCE_SECONDS:
             raise Rewritten(path)
         await trio.sleep(_POLL_SECONDS)
         before, stamp = stamp, (await file.read(0, 0)).stamp
-        shrank = shrank or stamp.size < before.size
+        if stamp.size < before.size:
+            setbacks += 2
+        elif stamp.size == before.size and stamp.modified != before.modified:
+            setbacks += 1  # once may be an append, caught between its new time and its new size
     return stamp

@@ -22,11 +22,11 @@ class Downloads:
             raise JaildError("busy", f"This workspace has {MAX_DOWNLOADS} downloads open. Retry when one has ended.")
         with Location(self._home, path, reading=True).open_regular(os.O_RDONLY) as fd:
             self._open[name] = os.dup(fd)
-            return Stamp.of(os.fstat(fd))
+            return Stamp.between_writes(fd)
 
     def read(self, request: ReadHeld) -> Piece:
         fd = self._descriptor(request.name)
-        return Piece(os.pread(fd, request.length, request.offset), Stamp.of(os.fstat(fd)))
+        return Piece(os.pread(fd, request.length, request.offset), Stamp.between_writes(fd))
 
     def sum(self, request: SumHeld) -> int:
         fd, crc, end = self._descriptor(request.name), request.crc, request.offset + request.length

@@ -81,7 +81,7 @@ def text(content: bytes, wanted: bytes) -> tuple[int, str] | None:
 def _candidates(content: bytes, wanted: bytes) -> Iterator[int]:
     """Where `wanted` would begin, going by each fragment of it that is there. Long fragments come first."""
     deadline, seen, size = time.monotonic() + _TEXT_SECONDS, set(), min(len(wanted), 128)
-    while size >= 3:
+    while size >= (3 if len(wanted) > 16 else 1):
         for offset in range(0, len(wanted) - size + 1, max(size // 4, len(wanted) // 32, 1)):
             fragment, hit = wanted[offset : offset + size], -1
             for _ in range(8):

@@ -11,6 +11,7 @@ from jaild.protocol.files import FileData, ReadFile
 
 _STEP = 1 << 20
 _SCAN_SECONDS = 10
+_LOOK_AHEAD = 64 << 20  # for a long line's end; past that, another line is taken to follow
 _REMEMBERED = 32
 _SAMPLE = 256
 
@@ -76,7 +77,7 @@ def _read_lines(fd: int, request: ReadFile, page: FileData) -> None:
         data = data[: data.rfind(b"\n") + 1] or data
     page.data, page.line, end = data, passed + 1, page.offset + len(data)
     if not data.endswith(b"\n"):  # the last line, or one that is longer than a page
-        end = _scan(fd, request.path, end, page.size, 1)[0]
+        end = _scan(fd, request.path, end, min(end + _LOOK_AHEAD, page.size), 1)[0]
     if end < page.size:
         page.next_line = page.line + max(data.count(b"\n"), 1)
 

@@ -1,6 +1,7 @@
 """What a session's file worker does. The supervisor passes its answers on without reading them."""
 
 import os
+from contextlib import suppress
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
@@ -63,6 +64,13 @@ class Stamp(Struct):
     def of(cls, info: os.stat_result) -> Self:
         times = (max(min(time, (1 << 63) - 1), -1 << 63) for time in (info.st_mtime_ns, info.st_ctime_ns))
         return cls(info.st_ino, info.st_size, info.st_mode & 0o7777, *times)
+
+    @classmethod
+    def between_writes(cls, fd: int) -> Self:
+        """A long write or truncation shows in the size and times only in part. Seeking data waits for its lock."""
+        with suppress(OSError):
+            os.lseek(fd, 1 << 62, os.SEEK_DATA)
+        return cls.of(os.fstat(fd))
 
 
 class ReadHeld(Struct, tag=True):

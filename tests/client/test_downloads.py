@@ -52,8 +52,20 @@ async def test_a_log_that_never_rests_is_downloaded(client, user):
     assert data and data == b"a\n" * (len(data) // 2)
 
 
+async def test_a_file_that_is_emptied_and_filled_without_rest_is_whole_or_refused(client, user):
+    await client.run(f"{MAKE}; cp f a", user=user)
+    job = await client.start_job("echo up; while :; do cat a >f; cat b >f; done", user=user, timeout=30)
+    await client.read_job(job.id, user=user, wait=30)
+    try:
+        data = b"".join([piece async for piece in client.download("f", user=user)])
+    except JaildError as error:
+        assert error.code == "conflict"
+    else:
+        assert (len(data), len(set(data))) == (SIZE, 1)
+
+
 async def test_open_downloads_are_bounded(client, user):
-    await client.run("touch -d yesterday f", user=user)
+    await client.run("echo >f; touch -d yesterday f", user=user)
     async with AsyncExitStack() as stack:
         for _ in range(MAX_DOWNLOADS):
             await stack.enter_async_context(client.open_file("f", user=user))

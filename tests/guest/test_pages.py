@@ -66,6 +66,11 @@ def test_default_pages_fit_a_client_and_add_up_to_the_file(mcp, line, way):
     mcp.read("f", length=len(data)).has(truncated=False)
 
 
+def test_the_start_of_an_endless_line_is_read(mcp):
+    mcp.sh("truncate -s 1T f")
+    mcp.read("f", line=1).has(truncated=True).notes("longer than a page")
+
+
 def test_a_plain_read_can_be_continued_by_lines(mcp):
     mcp.sh("seq 99999 >n")
     page = mcp.read("n")
