@@ -142,7 +142,7 @@ def _commit(fd: int, location: Location, mode: int | None, based_on: Stamp | Non
             existing = os.stat(name, dir_fd=directory, follow_symlinks=False)
             location.require_regular(existing)
             mode = stat.S_IMODE(existing.st_mode) if mode is None else mode
-            notes = _notes_on_replacing(quote(location.given), existing)
+            notes = _notes_on_replacing(location, existing)
         if mode is not None:
             os.fchmod(fd, mode)
         os.fsync(fd)
@@ -160,8 +160,8 @@ def _commit(fd: int, location: Location, mode: int | None, based_on: Stamp | Non
     return notes
 
 
-def _notes_on_replacing(name: str, old: os.stat_result) -> list[str]:
-    notes = []
+def _notes_on_replacing(location: Location, old: os.stat_result) -> list[str]:
+    name, notes = quote(location.given), []
     if not old.st_mode & stat.S_IWUSR:
         notes.append(f"{name} was read-only, and was changed all the same. Undo that if it was meant to stay.")
     if old.st_nlink > 1:
@@ -169,4 +169,6 @@ def _notes_on_replacing(name: str, old: os.stat_result) -> list[str]:
             f"{name} was a hard link, one of {old.st_nlink} names, and is now a file of its own. The others keep the "
             "old content: change them too, or link them again with `ln -f`."
         )
+    if set(os.listxattr(location.absolute, follow_symlinks=False)) - {"security.selinux"}:
+        notes.append(f"{name} had extended attributes, which are gone. Set them again if they are needed.")
     return notes

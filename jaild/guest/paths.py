@@ -61,7 +61,7 @@ class Location:
         except (RecursionError, OSError):  # a long chain of links, or one that was replaced as it was read
             raise OSError(errno.ELOOP, "too many links") from None
         for self.root in (home, OUTPUT_DIRECTORY) if reading else (home,):
-            if os.path.commonpath((self.root, self.absolute)) == self.root:
+            if f"{self.absolute}/".startswith(f"{self.root}/"):
                 self.parts = self.absolute[len(self.root) :].split("/")[1:]
                 return
         raise JaildError(

@@ -145,6 +145,11 @@ def test_a_hard_link_or_a_read_only_file_is_not_changed_without_a_word(mcp, way)
     CHANGES[way](mcp).has(notes=[])
 
 
+def test_the_loss_of_extended_attributes_is_named(mcp):
+    mcp.python("import os; open('f', 'w').write('old'); os.setxattr('f', 'user.k', b'v')").prints("")
+    edit(mcp, "old", "new").notes("extended attributes")
+
+
 def test_appending_says_that_it_reaches_every_name_and_spares_a_read_only_file(mcp):
     mcp.sh("touch f; ln f other")
     mcp.write("f", "a", append=True).notes("hard link")

@@ -36,7 +36,7 @@ def pack(archive: BinaryIO, notes: Notes) -> None:
         if member.isreg() and member.mode & _SET_ID:
             member.mode &= ~_SET_ID  # root may unpack this, and a guest chose the bytes
             notes.left_out(f"the setuid or setgid bit of {shown(path)}")
-        if os.listxattr(name, follow_symlinks=False):
+        if set(os.listxattr(name, follow_symlinks=False)) - {"security.selinux"}:
             notes.left_out(f"the extended attributes of {shown(path)}")
         if not member.isdir() and info.st_nlink > 1 and first_names.setdefault(info.st_ino, path) != path:
             member.type, member.linkname = tarfile.LNKTYPE, first_names[info.st_ino]
