@@ -90,6 +90,7 @@ class Writer:
     def __init__(self, home: str) -> None:
         self._home = home
         self._uploads: dict[str, int] = {}
+        self._expected: set[str] = set()
 
     def write(self, request: WriteFile) -> Written:
         location = Location(self._home, request.path)
@@ -101,12 +102,17 @@ class Writer:
             notes = replace(location, request.data, request.mode)
         return Written(printable(location.absolute), request.offset + len(request.data), notes)
 
+    def expect(self, upload: str) -> None:
+        """Without this, a dead client's first piece could arrive after its release, and stay."""
+        self._expected.add(upload)
+
     def abandon(self, upload: str) -> None:
+        self._expected.discard(upload)
         if upload in self._uploads:
             os.close(self._uploads.pop(upload))
 
     def _write_piece(self, upload: str, location: Location, request: WriteFile) -> list[str]:
-        if request.offset == 0 and upload not in self._uploads:
+        if request.offset == 0 and upload not in self._uploads and (request.last or upload in self._expected):
             if len(self._uploads) >= _MAX_UPLOADS:
                 self.abandon(next(iter(self._uploads)))
             self._uploads[upload] = _stage(location)

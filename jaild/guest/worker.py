@@ -61,6 +61,8 @@ class _Worker:
                 return images.read(self._home, request)
             case messages.Hold() if request.path is not None:
                 return self._downloads.begin(request.name, request.path)
+            case messages.Hold():
+                self._writer.expect(request.name)
             case messages.ReadHeld():
                 return self._downloads.read(request)
             case messages.SumHeld():

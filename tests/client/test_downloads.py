@@ -52,6 +52,7 @@ async def test_a_log_that_never_rests_is_downloaded(client, user):
     assert data and data == b"a\n" * (len(data) // 2)
 
 
+@pytest.mark.long
 async def test_a_file_that_is_emptied_and_filled_without_rest_is_whole_or_refused(client, user):
     await client.run(f"{MAKE}; cp f a", user=user)
     job = await client.start_job("echo up; while :; do cat a >f; cat b >f; done", user=user, timeout=30)

@@ -3,6 +3,8 @@ import base64
 import pytest
 
 from jaild.client import JaildError
+from jaild.guest.files import Writer
+from jaild.protocol.files import WriteFile
 
 
 def test_bytes_are_kept_exactly(mcp):
@@ -88,3 +90,11 @@ async def test_an_upload_that_fails_leaves_the_old_file(client, user):
     assert (await client.session(user=user)).disk_used < 1 << 20
     with pytest.raises(JaildError, match="8 MiB"):
         await client.write_file("f", bytes(9 << 20), user=user)
+
+
+def test_a_piece_that_arrives_after_its_upload_was_released_is_not_kept(tmp_path):
+    writer = Writer(str(tmp_path))
+    writer.expect("u")
+    writer.abandon("u")
+    with pytest.raises(JaildError, match="interrupted"):
+        writer.write(WriteFile("f", b"late", upload="u", last=False))

@@ -134,6 +134,7 @@ def test_an_empty_cache_needs_no_later_page(mcp):
     assert listed(mcp) == [["node_modules"]]
 
 
+@pytest.mark.long
 def test_a_cache_is_found_behind_thousands_of_folders(mcp):
     mcp.sh("mkdir -p {1..2100} z/.git/refs")
     assert listed(mcp)[-1] == ["z/.git/refs"]
