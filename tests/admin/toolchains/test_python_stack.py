@@ -1,12 +1,15 @@
 """What `jaild toolchain install python` gives a jail."""
 
+import json
+import os
 import subprocess
+import sys
 
 import pytest
 from packaging.requirements import Requirement
 
 from jaild.admin.toolchains.recipe import Toolchains
-from tests.support import Host
+from tests.support import JAILD, Host
 
 PINS = {
     pin.name: str(pin.specifier).removeprefix("==")
@@ -89,6 +92,7 @@ for style, name in (("default", "a.png"), ("seaborn-v0_8", "b.svg"), ({{"font.fa
         figure = plt.figure()
         figure.text(0, 0.3, " ".join({LABELS}))
         figure.text(0, 0.6, " ".join({LABELS}), weight="bold")
+        figure.text(0, 0.9, "面积（$m^2$）")
         figure.savefig(name)
         plt.close()"""
     mcp.python(code).has(status="ok", stderr="")
@@ -98,3 +102,32 @@ def test_a_font_in_the_workspace_is_found(mcp):
     mcp.sh("mkdir .fonts; cp /usr/share/fonts/truetype/noto/NotoSans-Regular.ttf .fonts/own.ttf; echo x >.fonts/no.ttf")
     code = "from matplotlib.font_manager import fontManager as m; print(sum('own.ttf' in f.fname for f in m.ttflist))"
     mcp.python(code).prints("1\n")
+
+
+def test_before_the_stack_is_built_python_runs_and_doctor_names_the_cure():
+    hide = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs /opt/jaild/toolchains; exec "$@"', "-", *JAILD]
+    with Host(command=hide) as host:
+        host.mcp().python("import numpy; print(6 * 7)").prints("42\n")
+        env = os.environ | {"JAILD_SOCKET": host.socket}
+        done = subprocess.run([*hide, "doctor", "--json"], env=env, capture_output=True, text=True)
+    cures = {each["name"]: each["cure"] for each in json.loads(done.stdout)["checks"] if each["status"] == "failed"}
+    assert cures == {"python": "Run `sudo jaild toolchain install python`."}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("wanted", "modules"),
+    [("opencv-python-headless scikit-learn seaborn", "cv2, sklearn, seaborn"), ("numpy<2", "numpy"), ("pandas", "os")],
+)
+def test_installing_or_upgrading_a_package_leaves_the_stack_working(host, mcp, tmp_path, wanted, modules):
+    download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "-d", tmp_path / "wheels"]
+    subprocess.run([*download, *wanted.split()], check=True, capture_output=True)
+    host.cli("cp", "--user", mcp.user, tmp_path / "wheels", ":wheels", check=True)
+    installed = mcp.sh(f"pip install -U --no-index -f wheels $(echo '{wanted}')", timeout_seconds=140)
+    assert "Successfully installed" in installed.has(status="ok")["stdout"]
+    code = f"""import {modules}, matplotlib.pyplot as plt, pandas as pd, scipy.stats
+frame = pd.DataFrame({{"name": ["苹果", "b"], "n": [1, 3]}})
+frame.to_parquet("a.parquet"); pd.read_parquet("a.parquet").to_excel("a.xlsx")
+pd.read_excel("a.xlsx").plot.bar(x="name"); plt.show()
+print(scipy.stats.tmean(frame.n))"""
+    assert mcp.python(code, timeout_seconds=140).prints("2.0\n").has(stderr="").images

@@ -48,15 +48,16 @@ def add_workspace_fonts(font_manager: Any) -> None:
             font_manager.fontManager.addfont(path)
 
 
+def fallbacks(weight: str) -> list[str]:
+    return [path for each in FALLBACKS if os.path.exists(path := each.format(weight=weight))]
+
+
 def add_fallbacks(font_manager: Any) -> None:
     """A list in `font.family` would do the same, but every style and theme replaces that."""
     chosen = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
     if chosen is None:  # before 3.6
         return
-    regular, bold = (
-        [path for each in FALLBACKS if os.path.exists(path := each.format(weight=weight))]
-        for weight in ("Regular", "Bold")
-    )
+    regular, bold = fallbacks("Regular"), fallbacks("Bold")
 
     def find(manager: Any, prop: Any, fontext: str = "ttf", *arguments: Any, **options: Any) -> Any:
         found = chosen(manager, prop, fontext, *arguments, **options)

@@ -9,6 +9,7 @@ DISTRIBUTIONS_PACKAGES = "/opt/distribution-python"
 # A module, and the one whose `load(module, execute)` stands in for executing it.
 ADAPTERS = {
     "matplotlib.font_manager": "jaild_fonts",
+    "matplotlib._mathtext": "jaild_mathtext",
     "matplotlib.pyplot": "jaild_plots",
     **dict.fromkeys(("PIL.Image", "pandas", "plotly.io", "webbrowser"), "jaild_viewing"),
 }
