@@ -112,6 +112,39 @@ def test_a_failed_upgrade_keeps_the_toolchain_that_worked(host):
     assert len(host.builds()) == 1
 
 
+def test_an_install_is_quiet_and_a_failure_shows_the_end_of_a_log_that_only_root_reads(host):
+    host.define('seq 500; seq 500 >&2; touch "$PREFIX/tool"')
+    assert host.run("install", "demo") == ("", "jaild: preparing demo\njaild: demo is installed\n")
+    host.define("seq 500; echo no luck >&2; false")
+    err, log = host.run("install", "demo", status=1)[1], host.toolchains / ".builds/install.log"
+    assert "    500\n    no luck\n" in err and str(log) in err and err.count("\n") < 20
+    assert log.read_text().count("\n250\n") == 1
+    assert stat.S_IMODE(log.stat().st_mode) == 0o600
+
+
+def test_an_upgrade_rebuilds_what_was_built_and_adds_only_python_and_the_shell(host):
+    for name in ("demo", "unwanted"):
+        host.define('echo old >"$PREFIX/tool"', name=name)
+    host.run("install", "demo")
+    for name in ("demo", "python", "bash"):
+        host.define('echo new >"$PREFIX/tool"', name=name)
+    shell = host.folder / "languages/bash.toml"
+    shell.write_text("shell = true\n" + shell.read_text())
+    upgrade = "from jaild.admin.toolchains import batch; batch.upgrade_languages(sys.argv[1])"
+    arguments = [os.path.dirname(locations.PACKAGE), host.toolchains, host.folder / "languages"]
+    subprocess.run([sys.executable, "-c", ENTER.replace("cli.main()", upgrade), *arguments], check=True)
+    built = {tool.parent.name: tool.read_text() for tool in host.toolchains.glob("*/tool")}
+    assert built == dict.fromkeys(("demo", "python", "bash"), "new\n")
+
+
+def test_the_first_runs_own_steps_are_as_quiet():
+    script = "mount -t tmpfs tmpfs /var/log; . $root/scripts/setup.sh; quietly seq 500; quietly sh -c 'seq 99; false'"
+    env = os.environ | {"root": os.path.dirname(locations.PACKAGE)}
+    done = subprocess.run(["unshare", "--mount", "sh", "-euc", script], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["jaild:", "sh", "failed:", *map(str, range(88, 100))]
+    assert (done.returncode, "/var/log/jaild-setup.log" in done.stderr) == (125, True)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_install_leaves_no_file_and_no_process(host, number):
     process, child = host.start_stuck()
