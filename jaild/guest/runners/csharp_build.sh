@@ -1,8 +1,8 @@
 # PREFIX SOURCE BUILD: compile BUILD/main.dll. Calling the compiler directly is five times cheaper than `dotnet run`.
 prefix=$1 source=$2 build=$3
-case $source in "$build"/*) folder=$HOME ;; *) folder=${source%/*} ;; esac
+case $source in "$build"/*) folder=$PWD ;; *) folder=${source%/*} ;; esac
 
-# `using Shapes;` takes Shapes.cs and the files in Shapes/, from beside a saved file or else the workspace.
+# `using Shapes;` takes Shapes.cs and the files in Shapes/, from beside a saved file or else the working directory.
 set --
 for namespace in $(sed -nE 's/^\s*using\s+(static\s+)?(\w+)[A-Za-z0-9_.]*\s*;.*/\2/p' "$source" | sort -u); do
     for file in "$folder/$namespace.cs" "$folder/$namespace"/*.cs; do

@@ -1,9 +1,9 @@
-# SOURCE BUILD: build BUILD/main from the source and the modules that it uses, found beside it or in the workspace.
+# SOURCE BUILD: build BUILD/main from the source and the modules that it uses, found beside it or in the working directory.
 # The compiler writes next to each file, so it works on copies.
 set -e
+case $1 in "$2"/*) folder=$PWD ;; *) folder=${1%/*} ;; esac
 mkdir "$2/objects"
 cd "$2/objects"
-case $1 in "$2"/*) folder=$HOME ;; *) folder=${1%/*} ;; esac
 
 # Copies the modules that the file uses, and lists them with each after those that it needs.
 gather() {

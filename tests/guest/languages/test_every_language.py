@@ -2,8 +2,11 @@
 
 import re
 
+import pytest
+
 from jaild.policy.languages import Languages
 from tests.guest.languages.programs import PROGRAMS, each
+from tests.support import Host
 
 
 def files_of(mcp):
@@ -20,7 +23,7 @@ def test_every_language_has_its_programs():
 
 @each("hello")
 def test_hello_world_runs_without_a_workspace_and_the_version_is_listed(mcp, language, code):
-    result = mcp.call("eval_code", language=language, code=code).has(status="ok", stderr="")
+    result = mcp.call("eval_code", language=language, code=code).has(status="ok", stderr="", notes=[])
     assert "hello" in result["stdout"]
     listed = next(entry for entry in mcp.call("list_languages")["languages"] if entry["name"] == language)
     assert listed["available"] and re.fullmatch(r"\d+(\.\d+)+", listed["version"])
@@ -28,14 +31,14 @@ def test_hello_world_runs_without_a_workspace_and_the_version_is_listed(mcp, lan
 
 @each("echo")
 def test_stdin_and_non_ascii_text_pass_and_the_workspace_stays_empty(mcp, language, code):
-    mcp.code(language, code, stdin="Zoë\n").prints("é世 Zoë\n").has(stderr="")
+    mcp.code(language, code, stdin="Zoë\n").prints("é世 Zoë\n").has(stderr="", notes=[])
     assert mcp.sh("ls -A")["stdout"] == ""
 
 
 @each("fail")
 def test_a_saved_program_keeps_its_output_and_exit_code_and_leaves_only_itself(mcp, language, code):
     filename = "my src/a-job" + Languages().all[language].extensions[0]
-    mcp.code(language, code, filename=filename).has(status="error", exitCode=3, stdout="before\n")
+    mcp.code(language, code, filename=filename).has(status="error", exitCode=3, stdout="before\n", notes=[])
     assert files_of(mcp) == {filename}
 
 
@@ -54,5 +57,35 @@ def test_unnamed_code_imports_the_workspaces_files_and_changes_none(mcp, languag
     files = PROGRAMS[language]["files"] | {"main": "not to be overwritten by a build"}
     for path, content in files.items():
         mcp.write(path, content)
-    mcp.code(language, code).prints("42\n").has(filesChanged=[])
+    mcp.code(language, code).prints("42\n").has(filesChanged=[], notes=[])
     assert set(mcp.sh("ls -A")["stdout"].split()) - {"__pycache__"} == {path.split("/")[0] for path in files}
+
+
+@each("flood")
+def test_a_megabyte_of_output_survives_the_exit_call(mcp, language, code):
+    mcp.code(language, code).has(status="ok", stdoutBytes=1_000_000)
+
+
+@each("imports")
+def test_unnamed_code_imports_from_the_working_directory_and_sees_an_edit_of_the_same_size_and_second(
+    mcp, language, code
+):
+    for path, content in PROGRAMS[language]["files"].items():
+        mcp.write(f"my work/app/{path}", content)
+    mcp.code(language, code, working_directory="my work/app").prints("42\n").has(notes=[])
+    edit = "touch -r $f /tmp/.was; sed -i 's/42/43/; s/40/41/; s/38/39/' $f; touch -r /tmp/.was $f"
+    mcp.sh(f"for f in {' '.join(PROGRAMS[language]['files'])}; do {edit}; done", working_directory="my work/app")
+    mcp.code(language, code, working_directory="my work/app").prints("43\n")
+
+
+@pytest.fixture(scope="module")
+def full():
+    with Host(policy='[limits]\nworkspace = "16MiB"') as host:
+        mcp = host.mcp()
+        mcp.sh("head -c 20M /dev/zero >big; for n in $(seq 999); do echo >$n || exit; done").has(status="error")
+        yield mcp
+
+
+@each("hello")
+def test_a_full_workspace_still_runs_a_snippet(full, language, code):
+    assert "hello" in full.code(language, code, timeout_seconds=120).has(status="ok", stderr="")["stdout"]

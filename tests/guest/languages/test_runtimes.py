@@ -35,7 +35,19 @@ HABITS = [
     case("deno", 'import path from "path"; console.log(40 + path.sep.length + require("os").EOL.length)'),
     case("bun", 'import { Database } from "bun:sqlite"; console.log(new Database().query("select 42 n").get().n)'),
     case("swift", "import FoundationNetworking\nimport RegexBuilder\nprint(42)"),
+    case("powershell", "$answer = [pscustomobject]@{ n = 42 }; $answer.n; /bin/false; if ($false) { exit 1 }"),
     case("c", '\ufeff#include <stdio.h>\r\nint main() { puts("42"); }\r\n'),
+]
+
+
+# Each imports 42 from the folder above.
+UPWARD = [
+    case("rust", '#[path = "../helper.rs"] mod helper; fn main() { println!("{}", helper::ANSWER); }'),
+    case("c", PROGRAMS["c"]["imports"].replace("helper.h", "../helper.h")),
+    case("ruby", 'require_relative "../a"; puts A + 2'),
+    case("deno", 'import { answer } from "../helper.ts"; console.log(answer)'),
+    case("bun", 'import { a } from "../a"; console.log(a + 2)'),
+    case("julia", 'include("../helper.jl"); println(answer)'),
 ]
 
 
@@ -60,19 +72,6 @@ def test_a_killed_program_keeps_the_lines_that_it_printed(mcp, language, code):
 @pytest.mark.parametrize(("language", "code"), HABITS)
 def test_code_runs_as_models_write_it(mcp, language, code):
     mcp.code(language, code).prints("42\n")
-
-
-def test_gos_prebuilt_cache_is_used_and_cannot_be_changed(mcp):
-    mcp.sh("go list -deps -f '{{if .Stale}}{{.ImportPath}}{{end}}' net/http encoding/json").prints("")
-    assert "Read-only" in mcp.sh('touch "$(go env GOCACHE)/mine"').has(status="error")["stderr"]
-
-
-def test_go_runs_and_tests_a_module_from_the_shell(mcp):
-    mcp.write("main.go", PROGRAMS["go"]["hello"])
-    mcp.write("main_test.go", 'package main\nimport "testing"\nfunc TestMain1(t *testing.T) { main() }')
-    result = mcp.sh("go mod init demo && go run . && go test").has(status="ok")
-    assert result["stdout"].startswith("hello\nhello\nPASS\n")
-    mcp.sh("find . -path '*telemetry*'").prints("")
 
 
 @pytest.mark.long
@@ -126,6 +125,34 @@ def test_a_rust_script_that_needs_a_crate_is_told_why_it_cannot_have_it(mcp):
     result = mcp.code("rust-script", code)
     assert result.is_error
     assert "only the standard library" in result["stderr"] or not Languages().all["rust-script"].compile
+
+
+@pytest.mark.parametrize(("language", "code"), UPWARD)
+def test_unnamed_code_imports_from_above_its_working_directory(mcp, language, code):
+    for path, content in PROGRAMS[language]["files"].items():
+        mcp.write(path, content)
+    mcp.write("app/other", "")
+    mcp.code(language, code, working_directory="app").prints("42\n").has(notes=[], filesChanged=[])
+
+
+def test_a_folder_named_figures_keeps_its_files(mcp):
+    mcp.write("figures/mine.png", "mine")
+    mcp.code("rust", PROGRAMS["rust"]["hello"]).prints("hello\n")
+    mcp.read("figures/mine.png", encoding="utf-8").has(content="mine")
+
+
+@pytest.mark.long
+def test_dart_code_imports_the_packages_of_its_project(mcp):
+    mcp.write("pubspec.yaml", "name: demo\nenvironment: { sdk: ^3.0.0 }")
+    mcp.write("lib/demo.dart", "const answer = 42;")
+    mcp.sh("dart pub get --offline").has(status="ok")
+    mcp.code("dart", "import 'package:demo/demo.dart';\nvoid main() => print(answer);").prints("42\n")
+
+
+@pytest.mark.long
+def test_dotnet_does_not_take_the_hosts_memory_for_used(mcp):
+    load = "[GC]::Collect(); $it = [GC]::GetGCMemoryInfo(); $it.MemoryLoadBytes * 2 -lt $it.TotalAvailableMemoryBytes"
+    mcp.sh(f"pwsh -Command '{load}'").prints("True\n")
 
 
 def test_an_operator_adds_a_language_by_adding_a_file(tmp_path):

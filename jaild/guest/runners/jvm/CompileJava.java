@@ -24,6 +24,7 @@ public final class CompileJava {
         Path source = Path.of(arguments[0]);
         Path build = Path.of(arguments[1]);
         Path workspace = Path.of(arguments[2]);
+        Path here = Path.of("").toAbsolutePath();
         String text = new String(Files.readAllBytes(source), StandardCharsets.UTF_8);
         JavaFileObject unit = new SimpleJavaFileObject(source.toUri(), JavaFileObject.Kind.SOURCE) {
             @Override
@@ -37,12 +38,13 @@ public final class CompileJava {
             }
         };
 
-        List<Path> libraries = libraries(workspace);
+        List<Path> libraries = libraries(here);
+        libraries.addAll(libraries(workspace));
         JavaCompiler compiler = ToolProvider.getSystemJavaCompiler();
         StandardJavaFileManager files = compiler.getStandardFileManager(null, null, StandardCharsets.UTF_8);
         files.setLocationFromPaths(StandardLocation.CLASS_OUTPUT, List.of(Files.createDirectories(build.resolve("classes"))));
         files.setLocationFromPaths(StandardLocation.CLASS_PATH, libraries);
-        files.setLocationFromPaths(StandardLocation.SOURCE_PATH, List.of(packageRoot(source, text), workspace));
+        files.setLocationFromPaths(StandardLocation.SOURCE_PATH, List.of(packageRoot(source, text), here, workspace));
         if (!compiler.getTask(null, files, null, List.of("-proc:none", "-Xprefer:source"), null, List.of(unit)).call()) {
             System.exit(1);
         }
@@ -55,9 +57,9 @@ public final class CompileJava {
     }
 
     /** The same entries as the class path that the program runs with. */
-    private static List<Path> libraries(Path workspace) throws IOException {
-        List<Path> entries = new ArrayList<>(List.of(workspace));
-        for (Path folder : List.of(workspace, workspace.resolve("lib"))) {
+    private static List<Path> libraries(Path top) throws IOException {
+        List<Path> entries = new ArrayList<>(List.of(top));
+        for (Path folder : List.of(top, top.resolve("lib"))) {
             if (Files.isDirectory(folder)) {
                 try (DirectoryStream<Path> jars = Files.newDirectoryStream(folder, "*.jar")) {
                     jars.forEach(entries::add);

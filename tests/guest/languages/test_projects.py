@@ -1,0 +1,49 @@
+"""Each language's project tool works from the shell, under the default policy and so without a network."""
+
+import time
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.guest.languages.programs import COMMON
+
+PROJECTS = tomllib.loads(Path(__file__).with_name("projects.toml").read_text(encoding="utf-8"))
+
+
+def each(key):
+    cases = [
+        pytest.param(project, id=tool, marks=[] if project["language"] in COMMON else [pytest.mark.long])
+        for tool, project in PROJECTS.items()
+        if key in project
+    ]
+    return pytest.mark.parametrize("project", cases)
+
+
+def write(mcp, project):
+    for path, content in project["files"].items():
+        mcp.write(f"demo/{path}", content)
+
+
+def needless_notes(project, result):
+    return [note for note in result["notes"] if not ("noted" in project and project["noted"] in note)]
+
+
+@each("test")
+def test_a_project_passes_its_tests_after_a_pause_and_fails_them_after_an_edit(mcp, project):
+    write(mcp, project)
+    time.sleep(3)  # tools treat files that have been still for a while differently
+    passed = mcp.sh(project["test"], working_directory="demo").has(status="ok")
+    assert not needless_notes(project, passed)
+    assert [path for path in passed["filesChanged"] if not path.startswith("demo/")] == []
+    mcp.call("edit_file", filepath=f"demo/{project['edit']}", old_text="40", new_text="41").has(replacements=1)
+    failed = mcp.sh(project["test"], working_directory="demo").has(status="error")
+    assert not needless_notes(project, failed)
+    assert "got 43" in failed["stdout"] + failed["stderr"], failed.text
+
+
+@each("install")
+def test_an_installed_command_is_on_the_path_of_later_calls(mcp, project):
+    write(mcp, project)
+    assert not needless_notes(project, mcp.sh(project["install"], working_directory="demo").has(status="ok"))
+    assert mcp.sh("answer").has(status="ok")["stdout"].splitlines()[-1] == "42"
