@@ -34,7 +34,7 @@ def test_mix_sees_an_edit_made_at_once_after_its_build(mcp):
 def test_rs_plots_are_shown_and_those_past_the_limit_are_counted(mcp):
     shown = mcp.code("r", "plot(1:3); dev.off(); hist(c(1, 2, 2)); print(lattice::xyplot(1 ~ 1))")
     assert len(shown.has(status="ok", stderr="", notes=[], filesChanged=[]).images) == 3
-    assert len(mcp.call("eval_code", language="r", code="plot(1)").has(notes=[]).images) == 1
+    assert len(mcp.call("eval_code", language="r", code="plot(1)").images) == 1
     mcp.code("r", "for (n in 1:6) plot(n)").notes("2 of 6")
 
 

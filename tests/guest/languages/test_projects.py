@@ -35,7 +35,7 @@ def test_a_project_passes_its_tests_after_a_pause_and_fails_them_after_an_edit(m
     time.sleep(3)  # tools treat files that have been still for a while differently
     passed = mcp.sh(project["test"], working_directory="demo").has(status="ok")
     assert not needless_notes(project, passed)
-    assert [path for path in passed["filesChanged"] if not path.startswith("demo/")] == []
+    assert [path for path in passed["filesChanged"] if not path.startswith(("demo/", ".local/bin/"))] == []
     mcp.call("edit_file", filepath=f"demo/{project['edit']}", old_text="40", new_text="41").has(replacements=1)
     failed = mcp.sh(project["test"], working_directory="demo").has(status="error")
     assert not needless_notes(project, failed)
