@@ -6,6 +6,8 @@ import zipfile
 
 import pytest
 
+from tests.support import Host
+
 
 @pytest.fixture
 def run(mcp):
@@ -90,6 +92,7 @@ def test_one_event_loop_lasts_across_cells_and_runs_between_them(mcp, run):
     run("decimal.getcontext().prec = 5; await wait('go') + asyncio.run(wait('go'))").prints("12\n")
     run("asyncio.run(wait('go')), decimal.getcontext().prec").prints("(6, 5)\n")
     assert run("%%time\nawait wait('go')")["stdout"].startswith("6\nWall time")
+    assert run("%time n = await wait('go')\nn + await wait('go')")["stdout"].endswith(" s\n12\n")
     run("try: await wait('never')\nfinally: print('undone')", timeout_seconds=0.5).has(stdout="undone\n")
 
 
@@ -133,3 +136,10 @@ def test_workspace_files_may_be_named_like_modules_that_ipython_needs(mcp, run):
 def test_a_package_installed_by_pip_can_be_imported_and_an_upgrade_is_named(mcp, run):
     run(f"%pip install -q --no-index {wheel(mcp, 1)}\nimport late; late.VERSION").prints("1\n")
     run(f"%pip install -q --no-index {wheel(mcp, 2)}").notes("late was imported before")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("policy", ['extends = "strict"', '[system]\nhost_packages = ["python"]'])
+def test_contexts_work_under_other_policies(policy):
+    with Host(policy) as host:
+        host.mcp().python("!echo a\nimport asyncio; await asyncio.sleep(0, 1)", context="c").prints("a\n1\n")

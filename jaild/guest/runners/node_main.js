@@ -7,6 +7,7 @@ const Module = require('module');
 const path = require('path');
 const url = require('url');
 const vm = require('vm');
+require('./node_output.js'); // a policy may have replaced NODE_OPTIONS
 
 const CODE_DIRECTORY = '/code';
 

@@ -4,6 +4,7 @@
 const { createRequire } = require('module');
 const path = require('path');
 const { pathToFileURL } = require('url');
+require('./node_output.js'); // a policy may have replaced NODE_OPTIONS
 
 // Workers and forked children load this file too, but are not given the argument.
 const placed = (source) => (source.startsWith('/code/') ? path.resolve(path.basename(source)) : source);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,14 @@ from jaild_results import attach_image, note
 
 def load(module: Any, execute: Callable[[], None]) -> None:
     execute()
-    {"PIL.Image": _pillow, "pandas": _pandas, "plotly.io": _plotly, "webbrowser": _browser}[module.__name__](module)
+    adapters = {
+        "PIL.Image": _pillow,
+        "pandas": _pandas,
+        "polars": _polars,
+        "plotly.io": _plotly,
+        "webbrowser": _browser,
+    }
+    adapters[module.__name__](module)
 
 
 def _pillow(module: Any) -> None:
@@ -22,6 +30,11 @@ def _pandas(pandas: Any) -> None:
         pandas.set_option("display.max_columns", 200)
         pandas.set_option("display.max_colwidth", 200)
         pandas.set_option("display.expand_frame_repr", False)
+
+
+def _polars(polars: Any) -> None:
+    os.environ.setdefault("POLARS_FMT_MAX_COLS", "200")
+    os.environ.setdefault("POLARS_TABLE_WIDTH", "10000")
 
 
 def _plotly(io: Any) -> None:

@@ -11,7 +11,7 @@ ADAPTERS = {
     "matplotlib.font_manager": "jaild_fonts",
     "matplotlib._mathtext": "jaild_mathtext",
     "matplotlib.pyplot": "jaild_plots",
-    **dict.fromkeys(("PIL.Image", "pandas", "plotly.io", "webbrowser"), "jaild_viewing"),
+    **dict.fromkeys(("PIL.Image", "pandas", "polars", "plotly.io", "webbrowser"), "jaild_viewing"),
 }
 
 TYPE_CHECKING = False

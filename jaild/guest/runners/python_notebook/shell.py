@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from .loop import Loop
 from .streams import Streams, flush, writes_to
 
 _MACHINERY = ("/jaild/", os.path.dirname(IPython.__file__))
+_TIMED_AWAIT = re.compile(r"^([ \t]*)%time +([\w, ]+=(?!=))?([^#\n]*\bawait\b[^#\n]*)", re.MULTILINE)
 _NEED_A_LOOP = {"create_task", "get_running_loop"}
 
 
@@ -41,6 +43,8 @@ class Compiler(CachingCompiler):  # type: ignore[misc]
 
 
 class Shell(InteractiveShell):  # type: ignore[misc]
+    clock = staticmethod(time.perf_counter)
+
     @classmethod
     def start(cls) -> "Shell":
         config = Config({"HistoryManager": {"enabled": False}})
@@ -103,7 +107,13 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         if _compiled(raw_cell):
             return raw_cell
         blank_lines = raw_cell[: -len(raw_cell.lstrip())].count("\n")  # which IPython strips
-        return "\n" * blank_lines + str(super().transform_cell(raw_cell.lstrip("\n")))
+        cell = _TIMED_AWAIT.sub(r"\1\2get_ipython().timed(get_ipython().clock(), (\3))", raw_cell.lstrip("\n"))
+        return "\n" * blank_lines + str(super().transform_cell(cell))
+
+    def timed(self, start: float, value: Any) -> Any:
+        """Stands in for IPython's %time, which cannot await."""
+        print(f"Wall time: {self.clock() - start:.3g} s")
+        return value
 
     def should_run_async(self, raw_cell: str, *, transformed_cell: str = "", **_: Any) -> bool:
         if not any(word in transformed_cell for word in ("await", "async", *_NEED_A_LOOP)):
@@ -147,9 +157,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         if magic_name in ("bash", "sh") and not line:
             self._command(f"%%{magic_name}", [magic_name, "-c", cell])
         elif magic_name == "time" and self.should_run_async(cell, transformed_cell=self.transform_cell(cell)):
-            start = time.perf_counter()  # IPython's own cannot await
-            self.run_cell(cell)
-            print(f"Wall time: {time.perf_counter() - start:.3g} s")
+            self.timed(self.clock(), self.run_cell(cell))
         else:
             return super().run_cell_magic(magic_name, line, cell)
         return None
