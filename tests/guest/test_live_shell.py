@@ -39,6 +39,8 @@ def test_all_kinds_of_state_outlast_an_unset_variable(run):
         "a b /tmp\n1\nf\n7\nin\nusr\n"
     )
     run("ls /proc/self/fd; [[ $- = *u* ]]").prints("0\n1\n2\n3\n7\n")
+    run("trap -p").prints("trap -- 'echo usr' SIGUSR1\n")
+    run("sleep 60", timeout_seconds=0.3).notes("keeps its state")
     assert pids_of(sleep)
 
 
@@ -64,7 +66,7 @@ def test_debug_and_return_traps_see_only_the_script(run):
 
 
 def test_redirections_and_background_output_are_not_lost_without_a_word(run):
-    run("exec >log 2>&-; echo a").prints("").notes("redirection")
+    run("IFS=,; exec >log 2>&-; echo a").prints("").notes("ended with this call")
     run("cat log; echo b >&2").prints("a\n").has(stderr="b\n", notes=[])
     run("(until [ -e go ]; do sleep .02; done; echo late) &").prints("").notes("later calls")
     run("touch go; wait").prints("late\n").has(notes=[])

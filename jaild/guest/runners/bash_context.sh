@@ -10,6 +10,7 @@ source /jaild/bash_traps.sh
 source /jaild/bash_revival.sh
 
 __jaild_note() {
+    local IFS=' '
     builtin echo "$*" >>/code/.notes
 }
 

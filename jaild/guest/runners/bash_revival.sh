@@ -23,7 +23,7 @@ __jaild_describe() {
     done
     builtin alias -p
     __jaild_variables
-    builtin trap -p {1..31}
+    builtin trap -p 1 {3..31} # INT's handler is among the variables
     for ((__jaild_round = ${#DIRSTACK[@]} - 1; __jaild_round > 0; __jaild_round--)); do
         builtin printf 'builtin pushd -n %q >/dev/null\n' "${DIRSTACK[__jaild_round]}"
     done
