@@ -31,7 +31,7 @@ def test_saving_after_show_does_not_make_a_blank_file(mcp):
 
 def test_python_started_from_the_shell_shows_pictures_up_to_the_limit(mcp):
     code = f"from PIL import Image; Image.new('L', (7, 7)).show()\n{PLOT}for n in range(1, 5): draw(n)"
-    result = mcp.code("bash", f"PYTHONPATH=src python3 -c {shlex.quote(code)}").has(stderr="").notes("at most 4")
+    result = mcp.sh(f"PYTHONPATH=src python3 -c {shlex.quote(code)}").has(stderr="").notes("at most 4")
     assert widths(result) == [7, 100, 200, 300]
 
 
