@@ -80,8 +80,9 @@ class UserMethods(Requester):
                 result.notes.append("filesChanged shows only some of the changes; list_files shows every file.")
         return result
 
-    async def session(self, *, user: str | None = None) -> SessionInfo:
-        return await self._request(op.GetSession(user=user), SessionInfo)
+    async def session(self, *, user: str | None = None, start: bool = True) -> SessionInfo:
+        """Without `start`, a user who has no session gets none, and only their policy is described."""
+        return await self._request(op.GetSession(user=user, start=start), SessionInfo)
 
     async def stop_session(self, *, user: str | None = None, session_id: str | None = None) -> Stopped:
         return await self._request(op.StopSession(user=user, session_id=session_id), Stopped)

@@ -68,6 +68,8 @@ class WriteFiles(UserOperation, kw_only=True):
 class GetSession(UserOperation):
     """-> SessionInfo"""
 
+    start: bool = True  # False starts and mounts nothing, and leaves empty what it then cannot tell
+
 
 class StopSession(UserOperation):
     """-> Stopped"""

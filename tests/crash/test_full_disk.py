@@ -10,30 +10,38 @@ import trio
 
 from jaild.errors import JaildError
 from tests.security.harness import Blocking, refusal
-from tests.support import JAILD, Host, until
+from tests.support import JAILD, Host, descendants_of, is_running, until
 
 KEPT = os.urandom(200_000)
-WRITER = "read -t 60; dd if=/dev/urandom of=lost bs=1M count=16 conv=fsync; sync -f ."
+WRITER = "dd if=/dev/urandom of=lost bs=1M count=16 status=none; echo written; read -t 60; sync -f ."
+
+
+@contextmanager
+def on_a_small_disk(folder, size, policy, bounds):
+    """The filesystem is mounted in a namespace that one process holds, so it outlasts a restart but not the test."""
+    host = Host(policy, f"[host]\n{bounds}\n")
+    host.state.mkdir()
+    subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", folder / "disk", size], check=True, capture_output=True)
+    holding = 'mount -o loop "$0" "$1" && chmod 700 "$1" && echo mounted && read -t 900'
+    command = ["unshare", "--mount", "--propagation", "private", "bash", "-c", holding, folder / "disk", host.state]
+    try:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout.readline() == b"mounted\n"
+            host.command = ["nsenter", "--mount", "--target", str(holder.pid), *JAILD]
+            host.filler = Path(f"/proc/{holder.pid}/root{host.state}/filler")
+            with host:
+                yield host
+    finally:
+        (folder / "disk").unlink()
 
 
 @pytest.fixture
 def cramped(tmp_path):
-    """The filesystem is mounted in a namespace that one process holds, so it outlasts a restart but not the test."""
-    host = Host('[limits]\nworkspace = "32MiB"\n', '[host]\ndisk_reserve = "4MiB"\nqueue_timeout = 1\n')
-    host.state.mkdir()
-    subprocess.run(
-        ["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", tmp_path / "disk", "64M"], check=True, capture_output=True
-    )
-    holding = 'mount -o loop "$0" "$1" && chmod 700 "$1" && echo mounted && read -t 300'
-    command = ["unshare", "--mount", "--propagation", "private", "bash", "-c", holding, tmp_path / "disk", host.state]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        host.command = ["nsenter", "--mount", "--target", str(holder.pid), *JAILD]
-        host.filler = Path(f"/proc/{holder.pid}/root{host.state}/filler")
-        with host, Blocking(host) as client:
-            client.write_file("kept", KEPT)
-            yield host, client
-    (tmp_path / "disk").unlink()
+    """It has room for one workspace's quota, and not for two."""
+    policy, bounds = '[limits]\nworkspace = "32MiB"\n', 'disk_reserve = "4MiB"\nqueue_timeout = 2\njails = 1'
+    with on_a_small_disk(tmp_path, "64M", policy, bounds) as host, Blocking(host) as client:
+        client.write_file("kept", KEPT)
+        yield host, client
 
 
 @contextmanager
@@ -64,12 +72,72 @@ def test_a_full_host_disk_refuses_writers_and_still_serves_readers(cramped):
     assert kept(client)
 
 
-def test_a_writer_is_admitted_only_while_the_disk_covers_every_writers_quota(cramped):
+def test_a_quiet_job_gives_way_to_another_users_call_and_then_goes_on(cramped):
     _, client = cramped
-    job = client.start_job("read -t 60")
-    assert refusal(client.write_file, "new", "text", user="second") == "host_disk_full"
-    client.stop_job(job.id)
-    assert refusal(client.write_file, "new", "text", user="second") is None
+    job = client.start_job("read -t 60; echo awake >woke")
+    client.run("x=1", "bash", context="c")
+    assert client.run("echo hi >new; cat new", user="second").stdout.text == "hi\n"
+    client.write_job(job.id, "\n")
+    last_words_about(client, job)
+    assert client.run("cat woke; echo $x", "bash", context="c").stdout.text == "awake\n1\n"
+
+
+def test_a_job_waits_out_a_full_disk_and_loses_nothing(cramped):
+    host, client = cramped
+    job = client.start_job("read -t 60; head -c 16M /dev/zero >later; sync later")
+    with full(host):
+        until(lambda: "disk is nearly full" in " ".join(client.read_job(job.id).job.notes), "the job to be paused")
+        client.write_job(job.id, "\n")
+        assert client.read_job(job.id, wait=1).job.status == "running"
+    assert "lost" not in last_words_about(client, job)
+    assert client.read_file("later").size == 16 << 20
+
+
+def test_a_paused_job_can_be_stopped_and_is_swept_after_a_crash(cramped):
+    host, client = cramped
+    first, second = (client.start_job("read -t 60") for _ in range(2))
+    with full(host):
+        until(lambda: "disk is nearly full" in " ".join(client.read_job(second.id).job.notes), "the jobs to be paused")
+        assert client.stop_job(first.id).status == "cancelled"
+        processes = descendants_of(host.launcher())
+        host.kill()
+    host.start()
+    assert not any(map(is_running, processes)) and kept(client)
+
+
+@pytest.mark.parametrize(
+    ("disk", "writers", "writer"),
+    [
+        ("700M", 8, "head -c 8M /dev/zero | tr '\\0' $n >f$i"),
+        pytest.param("3G", 24, "head -c 8M /dev/zero | tr '\\0' $n >f$i", marks=pytest.mark.long),
+        pytest.param("3G", 6, """python3 -c "open('f$i', 'w').write('$n' * (400 << 20))\"""", marks=pytest.mark.long),
+    ],
+    ids=["few", "many", "in huge writes"],
+)
+def test_many_writers_fill_a_small_disk_at_once_and_no_acknowledged_write_is_lost(tmp_path, disk, writers, writer):
+    """Each could fill the disk alone. None syncs, and each file counts once its name is printed."""
+    with on_a_small_disk(tmp_path, disk, "", 'disk_reserve = "16MiB"') as host, Blocking(host) as client:
+        script = f"read -t 200; n=${{HOME: -1}}; for i in $(seq 200); do {writer} || break; echo f$i; done"
+        jobs = {f"u{n}": client.start_job(script, user=f"u{n}") for n in range(writers)}
+        for user, job in jobs.items():
+            client.write_job(job.id, "\n", user=user)
+        spare = []
+
+        def has_come_to_rest():
+            spare.append(os.statvfs(host.filler.parent).f_bavail * 4096)
+            return spare[-1] < 300 << 20 and len(spare) > 150 and spare[-1] == spare[-150]
+
+        until(has_come_to_rest, "the disk to fill", 250)
+        written = {user: client.read_job(job.id, user=user).data.decode().split() for user, job in jobs.items()}
+        for user in jobs:
+            client.stop_session(user=user)
+        assert min(spare) > 8 << 20 and "write errors" not in host.log.read_text()
+        assert sum(map(len, written.values())) >= 3
+        for user, names in written.items():
+            for name in names:
+                size = client.read_file(name, user=user, length=0).size
+                ends = (client.read_file(name, user=user, offset=at, length=4096).data for at in (0, size - 4096))
+                assert size >= 8 << 20 and set(b"".join(ends)) == {ord(user[-1])}
 
 
 def last_words_about(client, job):
@@ -94,7 +162,7 @@ def test_a_disk_that_fills_under_a_call_is_reported_and_repaired(cramped):
             started.set()
 
         started = trio.Event()
-        result = client.run(f"echo started; {WRITER}", stdin=go_on_once_full(), on_output=on_output)
+        result = client.run(WRITER, stdin=go_on_once_full(), on_output=on_output)
         assert "changes may be lost" in " ".join(result.notes)
         client.stop_session()
     assert kept(client)
@@ -104,6 +172,7 @@ def test_a_disk_that_fills_under_a_call_is_reported_and_repaired(cramped):
 def test_a_disk_that_fills_under_a_job_is_reported_and_repaired(cramped):
     host, client = cramped
     job = client.start_job(WRITER)
+    assert client.read_job(job.id, wait=30).data == b"written\n"
     with full(host):
         client.write_job(job.id, "\n")
         until(lambda: "job" not in [jail.kind for jail in client.jails()], "the job to end unwatched")

@@ -244,9 +244,9 @@ async def notes(call: Invocation, seen: Evidence) -> list[str]:
     for dead_end, lines in _met(seen):
         if isinstance(dead_end.note, str):
             found.append(dead_end.note)
-        elif seen.status != "cancelled":  # asking would start the session that was just stopped
+        else:
             with suppress(JaildError):
-                session = session or await call.client.session(user=call.user)
+                session = session or await call.client.session(user=call.user, start=False)
                 found += [note for line in lines if (note := dead_end.note(line, seen, session))][:1]
     return list(dict.fromkeys(found))[:_MOST_NOTES]
 

@@ -8,7 +8,8 @@ from jaild.frontend.mcp import overdrawn, room
 from jaild.frontend.mcp.tool import LARGEST_RESULT, Invocation, Json
 from jaild.policy.sizes import Size
 
-SAVE_OVER = 2800  # a shorter stream is never cut: two of them fit even at six characters a byte
+# A shorter stream is never cut: two of them fit even at six characters a byte.
+SAVE_OVER, SAVE_SCRATCH_OVER = 2800, 40_000
 
 _SCRATCH_INLINE = 256 << 10
 _FILE_NAMES = 6000  # their share, however long the streams are
@@ -20,12 +21,13 @@ async def shorten(call: Invocation, run: RunResult, result: Json, *, scratch: bo
     """`result` has the streams as the supervisor gave them."""
     streams = dict(zip(_STREAMS, (run.stdout, run.stderr), strict=True))
     budget = LARGEST_RESULT - 1000 if scratch else room.RESULT
+    may_read = not scratch and run.status != "cancelled"  # reading a saved file starts a session
     notes = list(result["notes"])
     result = result | {"notes": room.fit_notes(notes)}
     if room.cost(result) > budget - _STDOUT_END or any(output.truncated for output in streams.values()):
         too_long = room.cost(result) > budget - _STDOUT_END and not await _operator_wants_more(call, run, scratch)
         for name, output in streams.items():
-            if (output.truncated or too_long) and (plain := await _without_overdrawn(call, run, output)):
+            if (output.truncated or too_long) and (plain := await _without_overdrawn(call, output, may_read)):
                 streams[name] = plain
                 notes.append(
                     f"Text that was drawn over, such as a progress bar's earlier states, is left out of {name}."
@@ -48,15 +50,15 @@ async def _operator_wants_more(call: Invocation, run: RunResult, scratch: bool) 
     usual = _SCRATCH_INLINE if scratch else room.DEFAULT_INLINE
     if any(len(output.head) + len(output.tail) > usual for output in (run.stdout, run.stderr)):
         return True
-    if run.stdout.truncated or run.stderr.truncated or run.status == "cancelled":
+    if run.stdout.truncated or run.stderr.truncated:
         return False
     with suppress(JaildError):
-        inline = (await call.client.session(user=call.user)).limits["inline_output"]
+        inline = (await call.client.session(user=call.user, start=False)).limits["inline_output"]
         return min(inline, call.options.max_output or inline) > usual
     return False
 
 
-async def _without_overdrawn(call: Invocation, run: RunResult, output: Output) -> Output | None:
+async def _without_overdrawn(call: Invocation, output: Output, may_read: bool) -> Output | None:
     """If neither end was redrawn, both stay as they are, whatever lies between."""
     inline = output.head + output.tail
     if not output.file or not overdrawn.REDRAWS.search(inline):
@@ -67,7 +69,7 @@ async def _without_overdrawn(call: Invocation, run: RunResult, output: Output) -
             return inline[offset : offset + length]
         return (await call.client.read_file(str(output.file), user=call.user, offset=offset, length=length)).data
 
-    if not (output.truncated and run.status == "cancelled"):  # reading would start the session that was just stopped
+    if may_read or not output.truncated:
         with suppress(JaildError):
             return await overdrawn.both_ends(read, 0, output.size, len(inline))
     return None

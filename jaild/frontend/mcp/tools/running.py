@@ -9,7 +9,7 @@ from jaild.client import RunResult
 from jaild.frontend.mcp import cell_order, dead_ends, images, room
 from jaild.frontend.mcp.evidence import Evidence
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
-from jaild.frontend.mcp.shortening import SAVE_OVER, shorten
+from jaild.frontend.mcp.shortening import SAVE_OVER, SAVE_SCRATCH_OVER, shorten
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
 
 _SHELLS = ("bash", "sh")
@@ -34,7 +34,7 @@ async def _run(call: Invocation, code: str, language: str | None, timeout: float
         timeout=timeout or call.options.timeout,
         max_timeout=call.options.max_timeout,
         max_inline=call.options.max_output,
-        save_over=SAVE_OVER,
+        save_over=SAVE_SCRATCH_OVER if more.get("scratch") else SAVE_OVER,
         **more,
     )
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 import msgspec
 
 from jaild.errors import JaildError, quote
+from jaild.protocol.identity import home_of
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
 from jaild.protocol.results import JailInfo, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
@@ -14,21 +15,25 @@ from jaild.supervisor.work.job import Job, jobs_of
 
 
 async def describe(call: Call, operation: GetSession) -> SessionInfo:
-    session = await call.service.sessions.get(call.caller.who(operation))
-    with session.held():
-        volume, policy = await session.mount(), session.policy
+    who, sessions = call.caller.who(operation), call.service.sessions
+    if operation.start:
+        with (started := await sessions.get(who)).held():
+            await started.mount()
+    session = started if operation.start else sessions.live.get(who)
+    volume, policy = session.volume if session else None, call.service.settings.config.policy_for(*who)
     limits = {key: value + 0 for key, value in msgspec.structs.asdict(policy.limits).items()}  # + 0: Size to int
+    quota = volume.quota if volume else int(policy.limits.workspace)
     return SessionInfo(
-        id=session.id,
-        workspace=session.home,
-        created=session.created,
-        limits=limits | {"workspace": volume.quota},
-        disk_used=volume.used(),
-        disk_free=volume.free(),
-        disk_quota=volume.quota,
+        id=session.id if session else "",
+        workspace=home_of(who.user),
+        created=session.created if session else 0,
+        limits=limits | {"workspace": quota},
+        disk_used=volume.used() if volume else 0,
+        disk_free=volume.free() if volume else 0,
+        disk_quota=quota,
         allowed_hosts=policy.network.allow,
         debuggers=policy.system.debuggers,
-        jobs=[job.info() for job in jobs_of(session) if job.ready],
+        jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
     )
 
 
