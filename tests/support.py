@@ -219,7 +219,7 @@ class Host:
         options = (
             {"text": True, "timeout": 120} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options
         )
-        env = os.environ | {"JAILD_SOCKET": self.socket}
+        env = os.environ | {"JAILD_SOCKET": self.socket, "XDG_STATE_HOME": str(self.dir / "cli")}
         return subprocess.run([*JAILD, *map(str, arguments)], env=env, capture_output=True, **options)
 
     def launcher(self):

@@ -13,7 +13,7 @@ from tests.security.harness import Blocking, refusal
 from tests.support import JAILD, Host, descendants_of, is_running, until
 
 KEPT = os.urandom(200_000)
-WRITER = "dd if=/dev/urandom of=lost bs=1M count=16 status=none; echo written; read -t 60; sync -f ."
+WRITER = "dd if=/dev/urandom of=lost bs=1M count=2 status=none; echo written; read -t 60; sync -f ."
 
 
 @contextmanager
@@ -45,13 +45,14 @@ def cramped(tmp_path):
 
 
 @contextmanager
-def full(host):
+def full(host, but=0):
     with host.filler.open("wb", buffering=0) as filler:
         for size in (1 << 20, 4096):
             with suppress(OSError):
                 for _ in range(1024):
                     os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
     assert os.statvfs(host.filler).f_bavail < 4
+    os.truncate(host.filler, host.filler.stat().st_size - but)
     try:
         yield
     finally:
@@ -85,7 +86,7 @@ def test_a_quiet_job_gives_way_to_another_users_call_and_then_goes_on(cramped):
 def test_a_job_waits_out_a_full_disk_and_loses_nothing(cramped):
     host, client = cramped
     job = client.start_job("read -t 60; head -c 16M /dev/zero >later; sync later")
-    with full(host):
+    with full(host, but=3 << 20):
         until(lambda: "disk is nearly full" in " ".join(client.read_job(job.id).job.notes), "the job to be paused")
         client.write_job(job.id, "\n")
         assert client.read_job(job.id, wait=1).job.status == "running"
@@ -96,7 +97,7 @@ def test_a_job_waits_out_a_full_disk_and_loses_nothing(cramped):
 def test_a_paused_job_can_be_stopped_and_is_swept_after_a_crash(cramped):
     host, client = cramped
     first, second = (client.start_job("read -t 60") for _ in range(2))
-    with full(host):
+    with full(host, but=3 << 20):
         until(lambda: "disk is nearly full" in " ".join(client.read_job(second.id).job.notes), "the jobs to be paused")
         assert client.stop_job(first.id).status == "cancelled"
         processes = descendants_of(host.launcher())

@@ -46,13 +46,13 @@ class MemoryGuard:
             await self._await_the_dying()
 
     async def _await_the_dying(self) -> bool:
-        """Returns whether memory is still short. If it is about to run out meanwhile, everyone else is paused."""
+        """Returns whether memory is still short. If it goes on shrinking meanwhile, everyone else is paused."""
         dying = [jail for jail in self._jails.all.values() if jail.discarded or jail.ended_by]
         paused: list[Jail] = []
         try:
             with trio.move_on_after(_DYING_SECONDS):
                 while (room := self._room()) < 0 and not all(jail.gone.is_set() for jail in dying):
-                    if room < -self._margin // 2 and not paused:
+                    if room < -self._margin // 4 and not paused:
                         for jail in (paused := [jail for jail in self._jails.live() if jail.kind.at_work]):
                             jail.pause(Shortage.MEMORY)
                     await trio.sleep(_QUICKEST_SECONDS / 2)
