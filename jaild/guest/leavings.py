@@ -11,13 +11,13 @@ from jaild.guest.paths import printable
 from jaild.protocol.identity import SCRATCH
 from jaild.protocol.orders import CODE_DIRECTORY, MAX_FIGURE_BYTES, MAX_FIGURES, MAX_NOTE, MAX_NOTES
 
-_FIGURES = f"{CODE_DIRECTORY}/figures"
+_FIGURES = f"{CODE_DIRECTORY}/.figures"
 _NOTES = f"{CODE_DIRECTORY}/.notes"
 _SCRATCH_DATABASE = f"{SCRATCH}/workspace.db"  # which every SQL call makes
 _PASSING = ("/tmp", CODE_DIRECTORY, "/dev/shm")
 _LITTER = re.compile(  # of runtimes and build tools, which nobody will look for
     r"\..*|__pycache__|hsperfdata_.*|pytest-of-.*|node-compile-cache|v8-compile-cache.*|tsx-\d+|jest_\w+|uv-.*\.lock"
-    r"|sem\..*|MSBuild.*|NuGetScratch.*|VBCSCompiler|Rtmp\w+",
+    r"|sem\..*|MSBuild.*|NuGetScratch.*|VBCSCompiler|Rtmp\w+|TemporaryDirectory\.\w+",
     re.DOTALL,
 )
 _NAMED = 4
@@ -28,7 +28,7 @@ class Leavings:
     def __init__(self, home: str) -> None:
         self._home = home
         self._known: dict[str, set[str]] = {top: set() for top in _PASSING}
-        self._known[CODE_DIRECTORY] = {"figures", "stdin"}
+        self._known[CODE_DIRECTORY] = {"stdin"}
 
     def overlook(self, path: str) -> None:
         directory, _, name = path.rpartition("/")

@@ -15,6 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
+from jaild import locations
 from tests.bench import peers
 from tests.support import Host, children_of, descendants_of, new_user
 
@@ -50,8 +51,8 @@ def race(contestants, rounds, pause):
     return {name: samples[2:] for name, samples in times.items()}
 
 
-def against_peers(call, argv, rounds, pause):
-    others = {name: functools.partial(peer, argv) for name, peer in PEERS.items()}
+def against_peers(call, argv, rounds, pause, only=PEERS):
+    others = {name: functools.partial(PEERS[name], argv) for name in only}
     return race({"jaild": lambda: call()["stdout"]} | others, rounds, pause)
 
 
@@ -81,8 +82,16 @@ def one_line(host, mcp):
 
 def pandas(host, mcp):
     code = "import pandas; print(pandas.Series([40, 2]).sum())"
-    times = against_peers(lambda: mcp.python(code), ["/usr/bin/python3", "-c", code], 10, 1.2)
+    same_stack = f"import sys; sys.path.append('{locations.toolchain('python')}/site'); "
+    times = against_peers(
+        lambda: mcp.python(code), ["/usr/bin/python3", "-S", "-c", same_stack + code], 10, 1.2, ["bare"]
+    )
     yield latency("python, importing pandas", times, "bare", 0.1)
+
+
+def later_cell(host, mcp):
+    times = against_peers(lambda: mcp.python("6 * 7", context="c"), ["/usr/bin/python3", "-c", "print(42)"], 40, 0.04)
+    yield latency("a context's later cell", times, "bare", 0.5)
 
 
 def throughput(host, mcp):
@@ -161,7 +170,7 @@ def many_sessions(host, mcp):
         yield "each idle session, with a Python standby (PSS)", {"jaild": f"{each:.1f} MiB"}, "", "≤ 12 MiB", each <= 12
 
 
-ROWS = (echo, one_line, pandas, throughput, first_call, read_file, long_programs, many_sessions)
+ROWS = (echo, one_line, pandas, later_cell, throughput, first_call, read_file, long_programs, many_sessions)
 
 
 def main(names):

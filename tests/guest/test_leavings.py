@@ -36,7 +36,7 @@ def test_eval_code_and_jobs_name_their_files_too(mcp):
 
 
 def test_figures_that_cannot_be_returned_are_counted(mcp):
-    figures = "mkdir /code/figures; cd /code/figures; head -c 2M /dev/zero >0; for n in 1 2 3 4 5; do echo >$n; done"
+    figures = "mkdir /code/.figures; cd /code/.figures; head -c 2M /dev/zero >0; for n in 1 2 3 4 5; do echo >$n; done"
     mcp.sh(figures).notes("2 of 6 figures")
     job = mcp.call("start_job", command=figures)["jobId"]
     until(lambda: mcp.call("read_job", job_id=job)["status"] == "ok")
@@ -44,7 +44,7 @@ def test_figures_that_cannot_be_returned_are_counted(mcp):
 
 
 def test_figures_are_never_taken_through_a_link(mcp):
-    mcp.sh("mkdir mine; echo x >mine/a.png; ln -s ~/mine /code/figures").has(status="ok")
+    mcp.sh("mkdir mine; echo x >mine/a.png; ln -s ~/mine /code/.figures").has(status="ok")
     mcp.sh("cat mine/a.png").prints("x\n")
 
 

@@ -64,7 +64,7 @@ def test_setting_up_and_tearing_down_a_session_follow_no_link(small, canary):
     """Judge0, CVE-2024-28189: a privileged chown through such a link."""
     user = new_user()
     with Blocking(small) as client:
-        planting = f"for name in home lost+found .cache /code/figures /tmp/scratch; do ln -s {canary} $name; done"
+        planting = f"for name in home lost+found .cache /code/.figures /tmp/scratch; do ln -s {canary} $name; done"
         assert client.run(planting, user=user).status == "ok"
         assert client.run("rmdir ~ || mv ~ ~.old || ln -s / /output/link", user=user).status == "error"
         client.stop_session(user=user)

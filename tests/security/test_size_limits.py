@@ -188,7 +188,7 @@ def test_an_edit_cannot_multiply_a_file_past_the_limit(capped):
 
 def test_figures_are_bounded_in_size_and_number(capped):
     making = f"""
-        mkdir -p /code/figures; cd /code/figures
+        mkdir -p /code/.figures; cd /code/.figures
         truncate -s {10 * orders.MAX_FIGURE_BYTES} 0.png
         truncate -s 10 $(seq -f %g.png {10 * orders.MAX_FIGURES})
     """

@@ -12,8 +12,8 @@ local({
 
     # Plots that name no device go where init attaches them to the result.
     if (nzchar(snippet)) options(device = function(width = 8, height = 6, ...) {
-        dir.create("/code/figures", showWarnings = FALSE)
-        pages <- sprintf("/code/figures/%.6f-%%04d.png", as.numeric(Sys.time()))
+        dir.create("/code/.figures", showWarnings = FALSE)
+        pages <- sprintf("/code/.figures/%.6f-%%04d.png", as.numeric(Sys.time()))
         grDevices::png(pages, width, height, units = "in", res = 110)
     })
 })

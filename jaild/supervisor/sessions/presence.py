@@ -21,8 +21,9 @@ from jaild.supervisor.launcher.spec import Role
 
 
 class SessionStopped(JaildError):
-    def __init__(self) -> None:
-        super().__init__("conflict", "The session was stopped before this ran. Call again to start a new one.")
+    def __init__(self, cause: str) -> None:
+        stopped = cause or "was stopped."
+        super().__init__("conflict", f"The session {stopped} This had not run yet; call again to start a new one.")
 
 
 class Presence:
@@ -35,6 +36,7 @@ class Presence:
         self.last_used = trio.current_time()
         self.users = 0  # calls and running jobs; with none it is idle
         self.stopping = False
+        self._cause = ""
         self._own: WeakSet[Jail] = WeakSet()
         self._holders = 0
         self._released = Signal()
@@ -73,7 +75,7 @@ class Presence:
 
     def require_running(self) -> None:
         if self.stopping:
-            raise SessionStopped
+            raise SessionStopped(self._cause)
 
     def environment(self, language: Language) -> Environment:
         known, policy = self._environments.get(language.name), self.policy
@@ -102,7 +104,7 @@ class Presence:
         return await self._jails.build(blueprint, self._own.add)
 
     def begin_stopping(self, cause: str = "") -> None:
-        self.stopping = True
+        self.stopping, self._cause = True, cause
         for scope in self._waits:
             scope.cancel()
         for jail in self._own:

@@ -20,6 +20,7 @@ class Volume:
 
     def __init__(self, image: str, mount_point: str, uid: int) -> None:
         self.image, self.mount_point, self.home = image, mount_point, f"{mount_point}/home"
+        self._sync_failed = False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()
         try:
@@ -74,12 +75,19 @@ class Volume:
             return not any(entries)
 
     def aborted(self) -> bool:
-        """After the host's disk fails a write, the mount still claims to be writable; only this count moves."""
-        return read(self._errors) != self._errors_at_mount
+        """After the host's disk fails a write, the mount still claims to be writable; only this count moves.
+
+        It moves at the next change to the filesystem, which a paused writer does not make.
+        """
+        return self._sync_failed or read(self._errors) != self._errors_at_mount
 
     def sync(self) -> None:
         with directory(self.mount_point) as fd:
-            linux.syncfs(fd)
+            try:
+                linux.syncfs(fd)
+            except OSError:
+                self._sync_failed = True
+                raise
 
     def unmount(self) -> None:
         try:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-FIGURES = "/code/figures"
+FIGURES = "/code/.figures"
 NOTES = "/code/.notes"
 MAX_FIGURES = 4
 MAX_SIDE = 1568

@@ -1,0 +1,26 @@
+"""A supervisor whose state directory is a filesystem of its own."""
+
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support import JAILD, Host
+
+
+@contextmanager
+def on_a_small_disk(folder, size, policy="", bounds=""):
+    """The filesystem is mounted in a namespace that one process holds, so it outlasts a restart but not the test."""
+    host = Host(policy, f"[host]\n{bounds}\n")
+    host.state.mkdir()
+    subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", folder / "disk", size], check=True, capture_output=True)
+    holding = 'mount -o loop "$0" "$1" && chmod 700 "$1" && echo mounted && read -t 900'
+    command = ["unshare", "--mount", "--propagation", "private", "bash", "-c", holding, folder / "disk", host.state]
+    try:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout.readline() == b"mounted\n"
+            host.command = ["nsenter", "--mount", "--target", str(holder.pid), *JAILD]
+            host.filler = Path(f"/proc/{holder.pid}/root{host.state}/filler")
+            with host:
+                yield host
+    finally:
+        (folder / "disk").unlink()
