@@ -116,7 +116,7 @@ def hogged(host, mcp, kind, started):
         assert process.stdout.readline() == b"hogging\n"
         yield
         started.append(int(process.communicate()[0]))
-    host.cli("user", "purge", user, "--yes", check=True)
+    host.cli("user", "purge", user, check=True)
 
 
 def spell(mcp):

@@ -8,6 +8,7 @@ Markdown table, and exits with 1 if a language is over its budget or is not inst
 
 import contextlib
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -69,9 +70,19 @@ def bare_environment(languages: Languages, language: Language, home: str) -> dic
     settings = {name: value for each in languages.installed.values() for name, value in each.shared_env.items()}
     path = [folder for each in languages.installed.values() for folder in each.bin] + ["/usr/bin", "/bin"]
     env = {"HOME": home, "LANG": "C.UTF-8", "PATH": ":".join(path)}
+    values = {
+        "{cpus}": int(LIMITS.cpus),
+        "{heap_mib}": LIMITS.memory * 3 // 4 >> 20,
+        "{memory_hex}": f"{int(LIMITS.memory):x}",
+        "{network}": "offline",
+        "{source}": language.source,
+        "{home}": home,
+        "/tmp/.cache": f"{home}/.cache",
+        "/jaild/": f"{locations.RUNNERS}/",
+    }
+    placeholder = re.compile("|".join(rf"(?<![\w/]){re.escape(name)}" if "/" in name else name for name in values))
     for name, value in (settings | language.env).items():
-        value = value.replace("{cpus}", str(int(LIMITS.cpus))).replace("{heap_mib}", str(LIMITS.memory * 3 // 4 >> 20))
-        env[name] = value.replace("/tmp/.cache", f"{home}/.cache")
+        env[name] = placeholder.sub(lambda found: str(values[found[0]]), value)
     return env
 
 

@@ -17,6 +17,7 @@ tasks = 2000
 [tenants.alice.users]
 small = "small.toml"
 online = "online.toml"
+capped = "capped.toml"
 jaild-doctor = "doctor.toml"
 """
 ONLINE = """
@@ -29,6 +30,11 @@ DOCTOR = """
 memory = "128MiB"
 cpus = 0.5
 tasks = 64
+"""
+CAPPED = """
+[limits]
+user_memory = "256MiB"
+idle = 20
 """
 SMALL = """
 [limits]
@@ -48,7 +54,8 @@ def vm() -> Iterator[Machine]:
         try:
             assert machine.succeeds("test -e /etc/jaild-test-vm"), "this is not the test VM, so it is left alone"
             machine.copy_checkout(Path(__file__).parents[2])
-            for name, text in {"small": SMALL, "online": ONLINE, "doctor": DOCTOR, "jaild": CONFIG}.items():
+            policies = {"small": SMALL, "online": ONLINE, "doctor": DOCTOR, "capped": CAPPED}
+            for name, text in (policies | {"jaild": CONFIG}).items():
                 machine.write(f"/etc/jaild/{name}.toml", text)
             yield machine
         finally:

@@ -1,6 +1,7 @@
 """The same programs under the service's scopes, and under cgroupfs v2 in a delegated cgroup."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -71,6 +72,17 @@ def test_the_cpu_limit_gives_the_same_result(both: Callable[..., list[dict[str, 
 def test_the_time_limit_gives_the_same_result(both: Callable[..., list[dict[str, Any]]]) -> None:
     for result in both("import time; print('so far'); time.sleep(100)", timeout=15):
         assert (result["status"], result["stdout"]) == ("timeout", "so far\n")
+
+
+def test_cgroupfs_gives_each_user_a_cgroup_that_shares_the_cpu_and_io(service: Machine, cgroupfs: FrontEnd) -> None:
+    calls = [Sleeper(service, cgroupfs, user_id=user) for user in "aab"]
+    first, same, other = (f"/sys/fs/cgroup{Path(call.cgroup).parent}" for call in calls)
+    assert first == same != other
+    assert {"cpu", "io", "memory"} <= set(service(f"cat {first}/cgroup.controllers").split())
+    for call in calls:
+        printed(call.wake())
+    cgroupfs.call("stop_session", user_id="a")
+    assert not service.succeeds(f"test -e {first}")
 
 
 def test_cgroupfs_keeps_below_its_delegated_cgroup_and_tidies_up(service: Machine, cgroupfs: FrontEnd) -> None:

@@ -2,6 +2,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,9 @@ SMALL = {"MemoryMax": str(96 << 20), "MemorySwapMax": "0", "CPUQuotaPerSecUSec":
 
 
 def kernel_limits(vm: Machine, cgroup: str) -> str:
-    return vm(f"cd /sys/fs/cgroup{cgroup}; cat memory.max memory.swap.max cpu.max pids.max ../memory.max ../pids.max")
+    return vm(
+        f"cd /sys/fs/cgroup{cgroup}; cat memory.max memory.swap.max cpu.max pids.max ../../memory.max ../../pids.max"
+    )
 
 
 @contextmanager
@@ -36,9 +39,10 @@ def wait_for_standby(vm: Machine, user: str) -> None:
 
 def test_a_running_call_is_a_scope_with_the_limits_of_its_policy(service: Machine, alice: FrontEnd) -> None:
     call = Sleeper(service, alice, user_id="small")
-    assert call.cgroup == f"/jaild.slice/{call.scope}"
+    user_slice = Path(call.cgroup).parent.name
+    assert call.cgroup == f"/jaild.slice/{user_slice}/{call.scope}"
     assert service.show(call.scope, "Slice", "Transient", *SMALL) == {
-        "Slice": "jaild.slice",
+        "Slice": user_slice,
         "Transient": "yes",
         **SMALL,
     }

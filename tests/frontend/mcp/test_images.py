@@ -50,7 +50,8 @@ def test_image_files_that_a_call_writes_are_shown_four_at_most(mcp):
 
 def test_a_broken_image_leaves_the_text_result_intact(mcp):
     broken = png(50, 50)[:45]
-    code = f"import os; os.mkdir('/code/.figures')\nfor p in 'a.png', '/code/.figures/1.png': open(p, 'wb').write({broken})"
+    code = "import os; os.mkdir('/code/.figures')\n"
+    code += f"for p in 'a.png', '/code/.figures/1.png': open(p, 'wb').write({broken})"
     result = mcp.python(f"{code}\nprint('hi')").prints("hi\n").notes("damaged")
     assert not result.images and not result.is_error
     mcp.read("a.png").has(encoding="base64", content=base64.b64encode(broken).decode()).notes("damaged")
