@@ -17,11 +17,13 @@ from jaild.supervisor.storage.state import lock
 SUSPECT = ".suspect"  # beside an image that must be checked before its next use
 
 # A sparse file reads as zeros already, so neither the inode tables nor the journal need writing.
-_MKFS = ("mkfs.ext4", "-q", "-F", "-m0", "-T", "default", "-b4096", "-i8192", "-I256", "-O", "^resize_inode")
+_MKFS = ("mkfs.ext4", "-q", "-F", "-T", "default", "-b4096", "-I256", "-O", "^resize_inode")
 _EXTENDED = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
 _LOCK_SECONDS = 30
-_GROUP = 128 << 20  # one of ext4's block groups
-_STATE_AT, _ERROR_COUNT_AT, _HAS_ERRORS = 0x3A, 0x194, 2  # in the superblock
+# Resizing adds or drops whole block groups. While all groups are alike, a resized image has the inodes and the free
+# blocks of a new one, and so its export fits the image that an import makes. These give one inode per 8 KiB.
+_GROUP_BLOCKS, _GROUP_INODES = 8192, 4096
+_STATE_AT, _ERROR_COUNT_AT, _GROUP_AT, _HAS_ERRORS = 0x3A, 0x194, 0x20, 2  # in the superblock
 
 
 def _e2fsprogs(*argv: str, holding: int | None = None) -> subprocess.CompletedProcess[str]:
@@ -37,20 +39,38 @@ def _e2fsprogs(*argv: str, holding: int | None = None) -> subprocess.CompletedPr
     )
 
 
-def create(path: str, size: int) -> None:
-    """The image gets its name only once it is whole, so an image that has its name is never formatted."""
+def create(path: str, size: int, instead_of: str | None = None) -> None:
+    """The image gets its name only once it is whole, so an image that has its name is never formatted.
+
+    One that is made `instead_of` another must hold whatever that could: it has the same groups, which differ in an
+    earlier release's images, the small journal, which an image keeps when it grows, and none of the few reserved
+    blocks, since the same files never pack quite the same way twice.
+    """
+    blocks, inodes = _group_of(instead_of) if instead_of else (_GROUP_BLOCKS, _GROUP_INODES)
+    journal = 16 if size >= 256 << 20 and not instead_of else 4
+    total = size // loop.BLOCK_SIZE
+    groups = 1 + (total - inodes // 16 - 64) // blocks  # a last one must have room for its inode table
+    layout = f"-g{blocks}", f"-N{inodes * groups}", f"-Jsize={journal}", f"-m{0 if instead_of else 0.25}"
     draft = Path(f"{path}.new")
     draft.unlink(missing_ok=True)
     draft.touch(0o600, exist_ok=False)
     try:
         os.truncate(draft, size - size % loop.BLOCK_SIZE)
-        done = _e2fsprogs(*_MKFS, f"-Jsize={16 if size >= 256 << 20 else 4}", "-E", _EXTENDED, str(draft))
+        done = _e2fsprogs(*_MKFS, *layout, "-E", _EXTENDED, str(draft), str(min(total, groups * blocks)))
         if done.returncode:
             raise OSError(f"mkfs.ext4: {done.stdout.strip()[-300:]}")
         os.link(draft, path)  # mkfs has synced it; unlike a rename, this cannot replace an image
     finally:
         draft.unlink()
     sync_directory(os.path.dirname(path))
+
+
+def _group_of(path: str) -> tuple[int, int]:
+    """The blocks and the inodes in each of an image's groups."""
+    with suppress(FileNotFoundError), open(path, "rb") as image:
+        image.seek(1024 + _GROUP_AT)
+        return struct.unpack("<I4xI", image.read(12))
+    return _GROUP_BLOCKS, _GROUP_INODES
 
 
 @contextmanager
@@ -76,10 +96,10 @@ def resize(path: str, size: int) -> None:
     with locked(path) as image:
         if (done := _e2fsprogs("e2fsck", "-p", "-f", path, holding=image)).returncode & ~3:
             raise OSError(f"e2fsck: {done.stdout.strip()[-300:]!r}")
-        before = os.fstat(image).st_size
+        before, group = os.fstat(image).st_size, _group_of(path)[0] * loop.BLOCK_SIZE
         os.ftruncate(image, max(size, before))
-        # The other groups' inode tables fill half of the first group, until a step of its own has dropped them.
-        for step in (_GROUP, size) if size < _GROUP < before else (size,):
+        # The other groups' inode tables fill half of the first group, until steps of their own have dropped them.
+        for step in (*(stop for stop in (4 * group, group) if size < stop < before), size):
             # -f sets aside resize2fs's estimate of the smallest size, which is far too high; e2fsck judges instead.
             if (done := _e2fsprogs("resize2fs", "-f", path, f"{step >> 10}K", holding=image)).returncode:
                 break

@@ -93,9 +93,10 @@ class Images:
                 await in_thread(ext4.remove, draft.path)
 
     @asynccontextmanager
-    async def blank(self, quota: int) -> AsyncIterator[Image]:
+    async def blank(self, number: int, quota: int) -> AsyncIterator[Image]:
+        """A draft with room for all that the workspace can hold at `quota`."""
         async with self.draft(quota) as draft:
-            await in_thread(ext4.create, draft.path, quota)
+            await in_thread(ext4.create, draft.path, quota, self._state.image(number))
             yield draft
 
     def can_clone(self, source: Volume | Image) -> bool:

@@ -28,7 +28,10 @@ _MAX_NOTES = 8192
 
 
 class Transfers:
-    """A transfer belongs to the user's session, so whatever ends the one ends the other. Root has no time limit."""
+    """A transfer belongs to the user's session, so whatever ends the one ends the other.
+
+    Root has no time limit, and needs no place.
+    """
 
     def __init__(self, leases: Leases, sessions: Sessions, index: Index, images: Images) -> None:
         self._leases, self._sessions, self._index, self._images = leases, sessions, index, images
@@ -38,7 +41,7 @@ class Transfers:
         self._index.require(who)
         async with (
             self._session(who, root) as session,
-            self._leases.lease(session, Kind.TRANSFER, "export", self._copy_of(session)) as jail,
+            self._leases.lease(session, Kind.TRANSFER, "export", self._copy_of(session), exempt=root) as jail,
         ):
             return await _attend(jail, client, session, root)
 
@@ -61,11 +64,11 @@ class Transfers:
                     nonlocal draft
                     if image and not replace:
                         await _require_empty(await session.mount(), who)
-                    draft = await drafts.enter_async_context(self._images.blank(quota))
+                    draft = await drafts.enter_async_context(self._images.blank(workspace.id, quota))
                     async with self._images.mounted(draft, workspace.uid) as volume:
                         yield volume
 
-                async with self._leases.lease(session, Kind.TRANSFER, "import", blank()) as jail:
+                async with self._leases.lease(session, Kind.TRANSFER, "import", blank(), exempt=root) as jail:
                     notes = await _attend(jail, client, session, root, quota)
             async with self._sessions.shut_out(who):
                 if self._index.find(who) != workspace:
@@ -81,7 +84,7 @@ class Transfers:
 
     @asynccontextmanager
     async def _session(self, who: Who, root: bool) -> AsyncIterator[Session]:
-        session = await self._sessions.get(who, even_if_disabled=root)
+        session = await self._sessions.get(who, even_if_disabled=root, exempt=root)
         try:
             with session.held():
                 yield session
@@ -138,7 +141,8 @@ async def _attend(jail: Jail, client: Stream, session: Session, root: bool, quot
         message = f"The {direction} passed the {limit:g} s limit (job_timeout). {unchanged} Root has no such limit."
         raise JaildError("too_large", message)
     if jail.ended_by:
-        raise JaildError("conflict", f"The {direction} was stopped on request. {unchanged} Start it again.")
+        cause = jail.cause or "was stopped on request. Start it again."
+        raise JaildError("conflict", f"The {direction} {cause} {unchanged}")
     if isinstance(report, Refusal):
         said = report.message[:1000]
     elif jail.counters().oom_kills:
