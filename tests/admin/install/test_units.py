@@ -60,8 +60,9 @@ def test_the_socket_runs_the_module_that_admits_accounts() -> None:
 
 def test_the_supervisors_unit_forbids_no_call_that_a_jail_may_make() -> None:
     (setting,) = (line for line in (UNITS / layout.SERVICE).read_text().splitlines() if "SystemCallFilter=" in line)
-    listing = run("systemd-analyze", "syscall-filter", *setting.removeprefix("SystemCallFilter=~").split(), check=True)
-    forbidden = {line.strip() for line in listing.stdout.splitlines()}
+    names = setting.removeprefix("SystemCallFilter=~").split()
+    listing = run("systemd-analyze", "syscall-filter", *(name for name in names if name.startswith("@")), check=True)
+    forbidden = {*names, *(line.strip() for line in listing.stdout.splitlines())}
     assert "reboot" in forbidden
     filters = list(Path(locations.POLICIES, "seccomp").glob("*.toml"))
     assert filters
