@@ -1,5 +1,6 @@
 import logging
 import os
+import resource
 import signal
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from jaild.cli._embedded import reach_supervisor
 from jaild.cli._http_flags import http_options, http_settings, refuse_http_flags
 from jaild.client import Client
 from jaild.errors import JaildError
+from jaild.frontend.drain import Drain
 from jaild.frontend.http.settings import Settings
 from jaild.frontend.mcp.link_tool import FILE_LINK
 from jaild.frontend.mcp.options import Options
@@ -176,10 +178,12 @@ def _serve_stdio(toolbox: Toolbox, options: Options, socket: str | None) -> None
     from jaild.frontend.mcp.stdio import serve_stdio
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it holds no state, and closed connections cancel its calls
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in progress takes a descriptor
     with reach_supervisor(socket) as path:
         _give_up_root()
-        caller = Caller(Client(path), options.user)
-        trio.run(serve_stdio, build_server(toolbox, lambda _: caller))
+        caller, drain = Caller(Client(path), options.user), Drain()
+        trio.run(serve_stdio, build_server(toolbox, lambda _: caller, drain), drain)
 
 
 def _serve_http(toolbox: Toolbox, options: Options, socket: str | None, settings: Settings) -> None:

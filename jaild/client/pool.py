@@ -1,8 +1,10 @@
 """A client's connections to the supervisor: one for each call in progress, and a few idle ones."""
 
+import resource
 import socket
 from collections.abc import AsyncIterable, Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from weakref import WeakValueDictionary
 
 import msgspec
 import trio
@@ -11,11 +13,15 @@ from jaild.errors import JaildError, first_of
 from jaild.protocol import framing
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk, Refusal, Reply, Request, Resize
+from jaild.protocol.shares import Overloaded, Shares
 
 Source = AsyncIterable[bytes | Resize]
 Sink = Callable[[int, bytes], Awaitable[None]]
+Sender = tuple[str | None, str | None]  # a token or a tenant, and a user
 
 _MAX_IDLE = 16
+_LARGE = 64 << 10
+_UNREAD = "The supervisor stopped before it read this call, and nothing ran. Retry in a few seconds."
 _MESSAGE: msgspec.msgpack.Decoder[Chunk | Reply | Refusal] = msgspec.msgpack.Decoder(Chunk | Reply | Refusal)
 
 
@@ -23,24 +29,42 @@ class Pool:
     def __init__(self, path: str) -> None:
         self.path = path
         self._idle: list[Channel] = []
+        most = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 8)
+        self._connections = Shares(most, f"the {most} connections that this process may open to the supervisor")
+        self._senders: WeakValueDictionary[Sender, trio.Lock] = WeakValueDictionary()
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    async def exchange(self, request: Request, source: Source | None, sink: Sink | None) -> msgspec.Raw:
+    async def exchange(self, request: Request, who: Sender, source: Source | None, sink: Sink | None) -> msgspec.Raw:
         """A request is sent once and never again, because it may have run. Cancelling this cancels it."""
         if len(request.operation) > framing.MAX_FRAME - 4096:
             raise JaildError("too_large", "The request is over the 20 MiB limit. Send it in smaller pieces.")
-        channel, reusable = await self._connection(), False
+        with self._connections.hold(who, 1):
+            answer = await self._exchange(request, who, source, sink)
+        if isinstance(answer, Refusal):
+            raise JaildError(answer.code, answer.message)
+        return answer.result
+
+    async def _exchange(
+        self, request: Request, who: Sender, source: Source | None, sink: Sink | None
+    ) -> Reply | Refusal:
+        channel, sent, reusable = await self._connection(), False, False
         try:
-            with suppress(EOFError):  # a refusal may be waiting to be read
-                await channel.send(request)
+            # The supervisor learns whose a request is only once it has all of it, so a user's large ones go in turn.
+            async with self._senders.setdefault(who, trio.Lock()) if len(request.operation) > _LARGE else nullcontext():
+                with suppress(EOFError):  # a refusal may be waiting to be read
+                    await channel.send(request)
+                    sent = True
             if source is None:
                 answer, reusable = await _answer(channel, sink), True
             else:
                 answer = await _answer_while_sending(channel, source, sink)
-        except (EOFError, framing.ProtocolError):
+        except (EOFError, framing.ProtocolError) as error:
+            # A Unix socket is reset only if its peer left something unread.
+            if not sent or (source is None and isinstance(error.__cause__, ConnectionResetError)):
+                raise JaildError("unavailable", _UNREAD) from None
             raise JaildError(
                 "sandbox_error",
                 "The supervisor stopped during this call, which may or may not have taken effect. Workspace files "
@@ -51,9 +75,7 @@ class Pool:
                 self._idle.append(channel)
             else:
                 channel.close()
-        if isinstance(answer, Refusal):
-            raise JaildError(answer.code, answer.message)
-        return answer.result
+        return answer
 
     async def begin(self, request: Request) -> tuple[Channel, bytes]:
         """For a request that answers with one Chunk, and lasts until the caller closes its connection."""
@@ -77,14 +99,17 @@ class Pool:
             if not (channel := self._idle.pop()).hung_up():
                 return channel
             channel.close()
-        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        except OSError as error:
+            raise Overloaded(f"This process cannot open another connection ({error.strerror})") from None
         try:
             for _ in range(200):
                 with suppress(BlockingIOError):  # its backlog is full
                     sock.connect(self.path)
                     return Channel(sock)
                 await trio.sleep(0.05)
-            raise JaildError("busy", "The supervisor is overloaded, and nothing ran. Retry in 10 seconds.")
+            raise Overloaded("The supervisor is overloaded: its backlog of new connections stayed full for 10 s")
         except BaseException as error:
             sock.close()
             if isinstance(error, PermissionError):

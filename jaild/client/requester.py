@@ -43,10 +43,15 @@ class Requester:
         other._tenant = tenant
         return other
 
+    async def check_tokens(self, tokens: list[str]) -> list[bool]:
+        """Which of up to 256 tokens are valid. This needs no token itself."""
+        return await self._request(op.CheckTokens(tokens), list[bool])
+
     async def _request(
         self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
     ) -> T:
-        return decode(await self._pool.exchange(self._envelope(operation), source, sink), result)
+        who = (self._token or self._tenant, getattr(operation, "user", None))
+        return decode(await self._pool.exchange(self._envelope(operation), who, source, sink), result)
 
     def _envelope(self, operation: op.Operation) -> envelope.Request:
         try:

@@ -33,6 +33,7 @@ class Host(Struct, frozen=True):
     output_store: Size = Size(2 << 30)
     disk_reserve: Size = Size(512 << 20)
     queue_timeout: Seconds = 45.0
+    drain_timeout: Annotated[float, Meta(ge=0, le=86400)] = 15.0  # many process managers kill after 20 or 30 s
     # systemd's register of uid ranges leaves this one unused.
     uid_range: tuple[Uid, Uid] = (0x7000_0000, 0x7FFD_FFFF)
     standby_memory: Size = field(default_factory=lambda: Size(_ram() // 8 >> 20 << 20))

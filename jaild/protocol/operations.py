@@ -10,6 +10,7 @@ from jaild.protocol.results import Catalog
 MAX_CODE = 4 << 20
 MAX_STDIN = 8 << 20
 MAX_WAIT = 50
+MAX_TOKENS = 256
 
 Name = Annotated[str, Meta(max_length=1024)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -28,6 +29,12 @@ class UserOperation(Operation, kw_only=True):
 
 class Identify(Operation):
     """-> Identity"""
+
+
+class CheckTokens(Operation):
+    """-> list[bool]: which of them are valid. It tells no more than trying each would."""
+
+    tokens: Annotated[list[Name], Meta(max_length=MAX_TOKENS)]
 
 
 class ListLanguages(Operation):

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import resource
 import signal
 
 import pytest
 import trio
 
-from tests.supervisor.helpers import SMALL, fails, refused, sh
-from tests.support import Host, until
+from jaild.client import JaildError
+from tests.supervisor.helpers import SMALL, exported, fails, refused, sh
+from tests.support import JAILD, Host, until
 
 CONFIG = """
 [host]
@@ -46,6 +48,7 @@ async def test_a_full_host_refuses_with_a_time_to_retry_and_then_recovers(tight)
             await working(client, 4)
             with refused("busy", "retry in 10 seconds"):
                 await client.run("touch ran", user="e")
+            assert await exported(client, "a")
             nursery.cancel_scope.cancel()
         assert await sh(client, "e", "ls") == ""
 
@@ -105,21 +108,16 @@ async def test_a_reload_ends_no_call_and_a_bad_one_changes_nothing(tight):
         assert [entry["status"] for entry in await client.audit(event="policy_reload")] == ["refused", "ok"]
 
 
-async def test_a_call_that_finds_every_session_busy_leaves_no_workspace_behind(tight):
-    async with tight.client(tenant="full") as client, trio.open_nursery() as nursery:
-        job = await client.start_job("sleep 25", user="a")
-        for user in "bcd":
-            nursery.start_soon(sh, client, user, "sleep 25")
-        await working(client, 3)
-        nursery.start_soon(sh, client, "e", "sleep 25")
-        while 'jaild_queued{tenant="full"} 1' not in await client.metrics():
-            await trio.sleep(0.01)
-        with refused("busy", "sessions are busy"):
+async def test_with_every_session_busy_a_call_leaves_no_workspace_behind_and_root_still_exports(tight):
+    async with tight.client(tenant="full") as client:
+        await client.write_file("kept", "", user="leaver")
+        jobs = {user: await client.start_job("sleep 25", user=user) for user in "abcde"}
+        with refused("busy", "sessions"):
             await client.session(user="f")
-        assert [each.user for each in await client.workspaces()] == list("abcde")
-        nursery.cancel_scope.cancel()
-        with trio.CancelScope(shield=True):
-            await client.stop_job(job.id, user="a")
+        assert [each.user for each in await client.workspaces()] == [*"abcde", "leaver"]
+        assert b"kept" in await exported(client, "leaver")
+        for user, job in jobs.items():
+            await client.stop_job(job.id, user=user)
 
 
 async def test_a_flood_of_listings_uses_few_threads(tight):
@@ -150,3 +148,61 @@ def test_a_state_directory_that_others_can_write_is_refused(tight, tmp_path):
 
 def test_only_root_can_read_the_index(tight):
     assert {path.stat().st_mode & 0o777 for path in tight.state.glob("index.sqlite*")} == {0o600}
+
+
+async def test_one_users_flood_leaves_the_accounts_connections_to_its_other_users():
+    """With 400 descriptors an account gets 200 connections, and one user half of them."""
+    refusals = []
+
+    async def poll(client, job):
+        try:
+            await client.read_job(job.id, user="flooder", wait=50)
+        except JaildError as error:
+            refusals.append(error)
+
+    with Host(SMALL, command=["prlimit", "--nofile=400", *JAILD]) as host:
+        async with host.client() as client, trio.open_nursery() as nursery:
+            job = await client.start_job("sleep 60", user="flooder")
+            for _ in range(150):
+                nursery.start_soon(poll, client, job)
+            while len(refusals) < 50:
+                await trio.sleep(0.02)
+            assert await sh(client, "quiet", "echo served") == "served\n"
+            nursery.cancel_scope.cancel()
+    assert len(refusals) == 50 and all("its share of the 200 connections" in each.message for each in refusals)
+
+
+@pytest.mark.long
+async def test_one_users_large_requests_leave_the_accounts_bytes_to_its_other_users():
+    refusals, large = [], bytes(8 << 20)
+
+    async def flood(client):
+        try:
+            await client.run("sleep 100", user="flooder", stdin=large, timeout=100)
+        except JaildError as error:
+            refusals.append(error)
+
+    with Host(SMALL) as host:
+        async with host.client() as client, trio.open_nursery() as nursery:
+            for _ in range(80):
+                nursery.start_soon(flood, client)
+            while len(refusals) < 80 - 31:
+                assert (await client.write_file("large", large, user="quiet")).bytes == len(large)
+            nursery.cancel_scope.cancel()
+    assert all("its share of the 512 MiB" in each.message for each in refusals)
+
+
+@pytest.mark.long
+def test_a_queue_of_thousands_works_through_a_front_end_that_began_with_few_descriptors():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with Host(SMALL + "calls = 1\nqueue = 2500\n", "[host]\nqueue_timeout = 300\ndrain_timeout = 0\n") as host:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+        try:
+            mcp = host.mcp()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(2501):
+            mcp.begin("run_shell_command", command="sleep 120", timeout_seconds=120)
+        until(lambda: '"} 2500' in host.cli("metrics").stdout, "the queue to fill", 100)
+        mcp.sh("true").refused("queue", "busy")
+        mcp.sh("echo served", user_id="quiet").prints("served\n")

@@ -14,6 +14,8 @@ from tests.vm.machine import FrontEnd, Machine, Sleeper, printed, until
 
 pytestmark = pytest.mark.vm
 
+UNIT_PATIENCE = 15  # seconds
+
 
 def write_files(front_end: FrontEnd) -> str:
     """Some by the file tool and some by a program. Returns what `sha256sum` must go on printing."""
@@ -38,6 +40,48 @@ def test_a_stopped_supervisor_leaves_no_jail_and_loses_no_file(service: Machine,
     assert not call.find() and not service.succeeds("pgrep -xf 'sleep 281'")
     assert printed(alice.sh("sha256sum by-tool by-program")) == sums
     assert not call.find()  # the front end did not send the run again
+
+
+@contextmanager
+def drain_timeout(vm: Machine, seconds: int) -> Iterator[None]:
+    """Far longer than the unit's own patience, so that only the supervisor's request for more time can save a call."""
+    before, drop_in = vm(f"cat {locations.CONFIG}") + "\n", "/run/systemd/system/jaild.service.d/impatient.conf"
+    key = f"[host]\ndrain_timeout = {seconds}\n"
+    vm.write(locations.CONFIG, before.replace("[host]\n", key) if "[host]\n" in before else before + key)
+    vm("systemctl restart jaild.service")
+    vm.write(drop_in, f"[Service]\nTimeoutStopSec={UNIT_PATIENCE}\n")
+    vm("systemctl daemon-reload")
+    try:
+        yield
+    finally:
+        vm.write(locations.CONFIG, before)
+        vm(f"rm {drop_in}; systemctl daemon-reload; systemctl restart jaild.service")
+
+
+@pytest.mark.parametrize(
+    "blow", ["systemctl restart --no-block jaild.service", "systemctl kill --kill-whom=main jaild.service"]
+)
+def test_a_stop_lets_a_running_call_finish_and_tells_a_new_one_to_retry(
+    service: Machine, alice: FrontEnd, blow: str
+) -> None:
+    with drain_timeout(service, 250):
+        assert alice.call("start_job", command="sleep 282")["status"] == "running"
+        call = Sleeper(service, alice, then="echo finished | tee drained")
+        supervisor = service.show("jaild.service", "MainPID")
+        service(blow)
+        until(lambda: "nothing ran" in alice.sh("true").get("refusal", ""), "a new call to be refused", 60)
+        time.sleep(UNIT_PATIENCE + 5)
+        assert service.show("jaild.service", "MainPID") == supervisor and service.succeeds("pgrep -xf 'sleep 282'")
+        assert printed(call.wake()) == "finished\n"
+        until(lambda: service.show("jaild.service", "MainPID") != supervisor, "the supervisor to exit", 120)
+        assert printed(alice.sh("cat drained; rm drained")) == "finished\n"
+        assert not service.succeeds("pgrep -xf 'sleep 282'")
+
+
+def test_a_call_that_outlasts_a_restart_is_told_why_it_ended(service: Machine, alice: FrontEnd) -> None:
+    call = Sleeper(service, alice)
+    service("systemctl restart jaild.service")
+    assert "was stopping" in str(call.result())
 
 
 def test_systemd_ends_the_jails_of_a_supervisor_whose_launcher_hangs(service: Machine, alice: FrontEnd) -> None:

@@ -68,7 +68,10 @@ def install(grant: Collection[str], revoke: Collection[str], bind: str | None) -
 def _start(changes: Changes, before: _Units, with_http: bool) -> None:
     host.run("systemd-sysusers", str(layout.SYSUSERS))
     host.systemctl("enable", "--no-reload", layout.SOCKET, *[layout.HTTP] * with_http)
-    host.say("starting the service")
+    if layout.SERVICE in before.running:
+        host.say(f"restarting the service; running calls get {load_config().host.drain_timeout:g} s to finish")
+    else:
+        host.say("starting the service")
     _restart({layout.SOCKET, layout.SERVICE}, new_socket=layout.UNIT_DIRECTORY / layout.SOCKET in changes)
     trio.run(_run_a_jail)
     if with_http or layout.HTTP in before.running:

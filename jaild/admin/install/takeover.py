@@ -10,6 +10,7 @@ from pathlib import Path
 
 from jaild.admin.install import host
 from jaild.errors import JaildError
+from jaild.policy.config import load_config
 
 _PATIENCE = 120  # seconds
 
@@ -26,7 +27,7 @@ def vacate(path: str) -> None:
         pidfd = os.pidfd_open(pid)
         try:
             signal.pidfd_send_signal(pidfd, signal.SIGTERM)
-            if not select.select([pidfd], [], [], _PATIENCE)[0]:
+            if not select.select([pidfd], [], [], _PATIENCE + load_config().host.drain_timeout)[0]:
                 raise JaildError("conflict", f"Process {pid} did not stop. Kill it, then run this again.")
         finally:
             os.close(pidfd)

@@ -6,11 +6,13 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from jaild.client import Client
+from jaild.frontend.drain import Drain
 from jaild.frontend.http.exchange import Exchange
 from jaild.frontend.http.identity import Gate
 from jaild.frontend.http.links import Links
 from jaild.frontend.http.refusals import Wording
-from jaild.frontend.http.shares import Shares
+from jaild.frontend.http.sieve import Sieve
+from jaild.protocol.shares import Shares
 
 Handler = Callable[[Exchange], Awaitable[None]]
 
@@ -20,7 +22,9 @@ class Commons:
     """One for all the APIs on a port, so that a caller is the same person with the same share in each."""
 
     client: Client  # with the front end's own account
+    sieve: Sieve
     gate: Gate
+    drain: Drain
     links: Links
     requests: Shares
     memory: Shares  # in bytes

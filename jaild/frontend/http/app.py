@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from jaild.errors import JaildError, quote
+from jaild.frontend import drain
 from jaild.frontend.http import links, transfers
 from jaild.frontend.http.api import Api, Commons, Handler
 from jaild.frontend.http.exchange import Exchange
@@ -36,9 +37,11 @@ class App:
         try:
             if scope["path"] != _HEALTH:  # a load balancer asks by address, and learns nothing else
                 self._check_host_and_origin(exchange.request)
-            await handler(exchange)
+            with self._commons.drain.admitted(drain.SECONDS + 1):  # a tool that is cut off says so first
+                await handler(exchange)
         except JaildError as error:
             log.info("refused a request from %s: %s", scope["client"][0], quote(error.message))
+            scope["state"]["give_way"]()
             if exchange.status is None:  # or else the client learns of it from a response that is cut short
                 await exchange.respond(wording(refusal_for(error)))
         await exchange.finish()
@@ -71,8 +74,19 @@ class App:
     async def _link(self, exchange: Exchange) -> None:
         link = self._commons.links.open(exchange.request.scope["path"].removeprefix(links.PREFIX))
         visitor = link.visitor
+        if link.token is not None and not await self._still_valid(link.token):
+            raise JaildError("not_allowed", "The access behind this link has ended. Ask for a new one.")
         with self._commons.requests.hold(visitor.who, 1), self._commons.memory.hold(visitor.who, transfers.MEMORY):
             await transfers.transfer(exchange, visitor.client(self._commons.client), link)
+
+    async def _still_valid(self, token: str) -> bool:
+        try:
+            await self._commons.gate.identify(token)
+        except JaildError as error:
+            if error.code != "unauthenticated":
+                raise
+            return False
+        return True
 
     async def _metrics(self, exchange: Exchange) -> None:
         visitor = await self._commons.gate.admit(exchange.request.headers, needs_user=False)
@@ -87,10 +101,9 @@ class App:
         require_method(exchange.request.method, "GET", "HEAD")
         try:
             with trio.fail_after(_HEALTH_SECONDS):
-                await self._commons.client.identify()
+                await self._commons.sieve.passes(None)
         except trio.TooSlowError:
             raise JaildError("unavailable", "The supervisor does not answer. Its log may say why.") from None
         except JaildError as error:
-            if error.code != "unauthenticated":  # which is how a healthy supervisor answers the jaild-http account
-                raise JaildError("unavailable", error.message) from None
+            raise JaildError("unavailable", error.message) from None
         await exchange.respond(PlainTextResponse("ok\n", headers={"Cache-Control": "no-store"}))

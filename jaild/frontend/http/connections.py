@@ -24,7 +24,7 @@ from starlette.types import ASGIApp
 
 from jaild.frontend.http.listener import Listener
 
-MAX_CONNECTIONS = 4096
+MAX_CONNECTIONS = 8192
 _PIECE = 64 << 10
 
 log = logging.getLogger("jaild")
@@ -59,12 +59,6 @@ class Connections:
                     continue
                 await self._take_place()
                 nursery.start_soon(self._serve, stream, listener.tls)
-
-    async def wind_down(self) -> None:
-        """Close the idle connections now, and each of the others after its response."""
-        await self.context.terminated.set()
-        for connection in list(self.idle):
-            connection.hang_up()
 
     async def _take_place(self) -> None:
         """Connections that say nothing give way, so they can't lock out those that do."""
@@ -105,8 +99,12 @@ class _Connection:
         self._owner.idle.pop(self, None)
         self._life.cancel()
 
+    def give_way(self) -> None:
+        """Its request was refused, so what is left of that must not keep anyone else from a place."""
+        self._set_idle(True)
+
     async def serve(self) -> None:
-        owner, state = self._owner, ConnectionState({"hang_up": self.hang_up})
+        owner, state = self._owner, ConnectionState({"hang_up": self.hang_up, "give_way": self.give_way})
         ends = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
         self._set_idle(True)
         with self._life:

@@ -1,16 +1,22 @@
 """Who sent a request. The supervisor judges a token here, and again for each operation done with it."""
 
 import hmac
+import re
 from dataclasses import dataclass, field, replace
 
+import trio
 from starlette.datastructures import Headers
 
 from jaild.client import Client
 from jaild.errors import JaildError, quote
 from jaild.frontend.http.settings import Settings
+from jaild.frontend.http.sieve import Sieve
 from jaild.protocol.identity import check_name
+from jaild.protocol.results import Identity
 
-_MAX_TOKEN = 256
+_TOKEN = re.compile(r"jaild_[0-9a-f]{12}_[0-9a-f]{64}")
+_MAX_KNOWN = 16384
+_WRONG = "The token is wrong, expired or revoked. Ask the operator for a new one."
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,10 @@ class Visitor:
 
 
 class Gate:
-    def __init__(self, client: Client, settings: Settings, pinned: str | None) -> None:
-        self._client, self._settings, self._pinned = client, settings, pinned
+    def __init__(self, client: Client, sieve: Sieve, settings: Settings, pinned: str | None) -> None:
+        self._client, self._sieve, self._settings, self._pinned = client, sieve, settings, pinned
+        self._known: dict[str, None] = {}  # tokens that were valid when last used, which spares them only the sieve
+        self._asking = trio.CapacityLimiter(16)  # each takes a connection, before its user's share is counted
 
     async def admit(self, headers: Headers, *, needs_user: bool = True) -> Visitor:
         """A token, --user and the user header may each pin the user. Where several do, they must agree."""
@@ -54,10 +62,21 @@ class Gate:
         shared = self._settings.auth_token
         if shared is not None and hmac.compare_digest(token.encode("latin-1"), shared.encode()):
             return Visitor(None, None, None)
-        if not token.startswith("jaild_") or len(token) > _MAX_TOKEN:
-            raise JaildError("unauthenticated", "The token is wrong. Ask the operator for a new one.")
-        identity = await self._client.with_token(token).identify()
+        identity = await self.identify(token)
         return Visitor(token, identity.tenant, identity.user)
+
+    async def identify(self, token: str) -> Identity:
+        if token not in self._known and not (_TOKEN.fullmatch(token) and await self._sieve.passes(token)):
+            raise JaildError("unauthenticated", _WRONG)
+        try:
+            async with self._asking:
+                identity = await self._client.with_token(token).identify()
+        finally:
+            self._known.pop(token, None)
+        self._known[token] = None
+        if len(self._known) > _MAX_KNOWN:
+            del self._known[next(iter(self._known))]
+        return identity
 
     def _named_user(self, headers: Headers, required: bool) -> str | None:
         name = self._settings.user_header

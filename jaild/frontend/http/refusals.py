@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from starlette.responses import PlainTextResponse, Response
 
 from jaild.errors import Code, JaildError
-
-RETRY_SECONDS = 10
+from jaild.protocol.shares import RETRY_SECONDS, Overloaded
 
 _STATUS: dict[Code, int] = {
     "invalid_argument": 400,
@@ -57,6 +56,8 @@ def as_plain_text(refusal: Refusal) -> Response:
 
 def refusal_for(error: JaildError) -> Refusal:
     status = error.status if isinstance(error, HttpError) else _STATUS.get(error.code, 500)
+    if isinstance(error, Overloaded) and error.by_caller:
+        status = 429
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     if isinstance(error, HttpError):
         headers |= error.headers

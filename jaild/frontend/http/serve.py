@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 import trio
 
 from jaild.client import Client
+from jaild.frontend.drain import Drain
 from jaild.frontend.http.api import ApiOpener, Commons
 from jaild.frontend.http.app import App
 from jaild.frontend.http.connections import Connections, connection_limit
@@ -15,9 +16,9 @@ from jaild.frontend.http.identity import Gate
 from jaild.frontend.http.links import Links
 from jaild.frontend.http.listener import Listener
 from jaild.frontend.http.settings import Settings
-from jaild.frontend.http.shares import Shares
+from jaild.frontend.http.sieve import Sieve
+from jaild.protocol.shares import Shares
 
-GRACE_SECONDS = 5
 MAX_BYTES_HELD = 256 << 20
 
 
@@ -31,22 +32,23 @@ async def serve_http(
             apis = [await opened.enter_async_context(open_api(commons)) for open_api in openers]
             connections = Connections(App(apis, commons, settings), limit, settings.request_timeout)
             async with trio.open_nursery() as serving:
-                async with trio.open_nursery() as accepting:
-                    accepting.start_soon(connections.accept, listener, serving)
-                    for api in apis:
-                        print(f"jaild: serving {api.name} at {listener.url}{api.path}", file=sys.stderr, flush=True)
-                    await anext(signals)
-                    accepting.cancel_scope.cancel()
-                await connections.wind_down()
-                serving.cancel_scope.relative_deadline = GRACE_SECONDS
+                serving.start_soon(commons.sieve.run)
+                serving.start_soon(connections.accept, listener, serving)
+                for api in apis:
+                    print(f"jaild: serving {api.name} at {listener.url}{api.path}", file=sys.stderr, flush=True)
+                await commons.drain.after_signal(signals)
+                serving.cancel_scope.cancel()
 
 
 def _commons(client: Client, pinned: str | None, settings: Settings, connections: int) -> Commons:
+    sieve = Sieve(client)
+    requests = connections * 3 // 4  # the other connections are for saying that the service is busy
     return Commons(
         client=client,
-        gate=Gate(client, settings, pinned),
+        sieve=sieve,
+        gate=Gate(client, sieve, settings, pinned),
+        drain=Drain(),
         links=Links(settings.link_lifetime, settings.public_url),
-        # A quarter of the connections, which leaves plenty for saying that the service is busy.
-        requests=Shares(connections // 4, "requests in progress"),
-        memory=Shares(MAX_BYTES_HELD, "large requests and transfers"),
+        requests=Shares(requests, f"the {requests} requests that the HTTP front end serves at once"),
+        memory=Shares(MAX_BYTES_HELD, f"the HTTP front end's {MAX_BYTES_HELD >> 20} MiB for requests and transfers"),
     )

@@ -1,7 +1,7 @@
 """/mcp: the library's streamable HTTP transport, in both protocol eras."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import msgspec
@@ -14,13 +14,13 @@ from starlette.types import Message
 from jaild.errors import JaildError
 from jaild.frontend.http.api import Api, Commons
 from jaild.frontend.http.exchange import Exchange
-from jaild.frontend.http.identity import Visitor
 from jaild.frontend.http.refusals import Refusal, require_method
 from jaild.frontend.http.turns import Turns
 from jaild.frontend.mcp import sessions
 from jaild.frontend.mcp.server import Context, build_server
 from jaild.frontend.mcp.stdio import MAX_MESSAGE
 from jaild.frontend.mcp.toolbox import Caller, Toolbox
+from jaild.protocol.identity import DEFAULT_USER
 
 
 @asynccontextmanager
@@ -61,7 +61,7 @@ class _Endpoint:
     def __init__(self, toolbox: Toolbox, commons: Commons) -> None:
         self._commons = commons
         self._sessions, self._turns = sessions.Sessions(), Turns()
-        server = build_server(toolbox, _take_over)
+        server = build_server(toolbox, _take_over, commons.drain)
         # No tool mirrors an argument in a header. Unless told so, the library lists the tools before every call.
         server.get_tool_input_schema = lambda _: None
         self._manager = StreamableHTTPSessionManager(
@@ -80,11 +80,6 @@ class _Endpoint:
         visitor = await commons.gate.admit(request.headers)
         request.state.issue_link = functools.partial(commons.links.issue, request, visitor)
         request.state.caller = Caller(visitor.client(commons.client), visitor.pinned, request)
-        with commons.requests.hold(visitor.who, 1), commons.memory.hold(visitor.who) as take_memory:
-            await self._answer(exchange, visitor, take_memory)
-
-    async def _answer(self, exchange: Exchange, visitor: Visitor, take_memory: Callable[[int], None]) -> None:
-        request = exchange.request
         has_sessions = request.headers.get("mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
         label = request.headers.get(sessions.HEADER) if has_sessions else None
         if request.method == "DELETE" and label is not None:
@@ -92,9 +87,12 @@ class _Endpoint:
             await exchange.respond(Response(status_code=204))
             return
         require_method(request.method, "POST")
-        body = await _read(exchange, take_memory)
+        # Under an any-user token, only the body says whose share this is.
+        with commons.requests.hold(visitor.who, 1), commons.memory.hold(visitor.who) as take_memory:
+            body = await _read(exchange, take_memory)
         message = _outline(body)
-        dispatch = functools.partial(self._dispatch, exchange, body, (visitor.tenant, visitor.pinned or message.user))
+        who = (visitor.tenant, visitor.pinned or message.user or DEFAULT_USER)
+        dispatch = functools.partial(self._dispatch, exchange, body, who)
         if has_sessions and message.method == "initialize":
             exchange.extra_headers.append((sessions.HEADER.encode(), sessions.new_label().encode()))
             await dispatch()
@@ -116,7 +114,7 @@ class _Endpoint:
             elif not exchange.answered:
                 await exchange.send({"type": "http.response.body"})
 
-    async def _dispatch(self, exchange: Exchange, body: bytes, user: Hashable) -> None:
+    async def _dispatch(self, exchange: Exchange, body: bytes, who: tuple[str | None, str]) -> None:
         """The user's turn ends when a tool takes over, or the answer begins."""
         pending: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -128,9 +126,10 @@ class _Endpoint:
                 end_turn()
             await exchange.send(message)
 
-        async with self._turns.turn(user) as end_turn:
-            exchange.request.state.end_turn = end_turn
-            await self._manager.handle_request(exchange.request.scope, receive, send)
+        with self._commons.requests.hold(who, 1), self._commons.memory.hold(who, _counted(len(body))):
+            async with self._turns.turn(who) as end_turn:
+                exchange.request.state.end_turn = end_turn
+                await self._manager.handle_request(exchange.request.scope, receive, send)
 
 
 def _outline(body: bytes) -> _Outline:
@@ -152,9 +151,14 @@ async def _read(exchange: Exchange, take_memory: Callable[[int], None]) -> bytes
     _check_size(exchange.declared_size)
     async for piece in exchange.body():
         _check_size(len(body) + len(piece))
-        take_memory(len(piece))
+        take_memory(_counted(len(body) + len(piece)) - _counted(len(body)))
         body += piece
     return bytes(body)
+
+
+def _counted(size: int) -> int:
+    """The number of requests bounds the small ones, which therefore pass however many large ones are held."""
+    return max(0, size - (16 << 10))
 
 
 def _check_size(size: int) -> None:

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import MCPError
 
 from jaild import __version__
 from jaild.errors import JaildError
+from jaild.frontend.drain import SECONDS, Drain
 from jaild.frontend.mcp.tool import Outcome
 from jaild.frontend.mcp.toolbox import Caller, Toolbox, UnknownTool
 
@@ -27,15 +28,18 @@ _PROGRESS_SECONDS = 1
 log = logging.getLogger("jaild")
 
 
-def build_server(toolbox: Toolbox, identify: Callable[[Context], Caller]) -> Server[Any]:
+def build_server(toolbox: Toolbox, identify: Callable[[Context], Caller], drain: Drain) -> Server[Any]:
     async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         listed = toolbox.describe(pinned=identify(context).pinned is not None)
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in listed])
 
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         async def call() -> types.CallToolResult:
+            arguments = params.arguments or {}
+            only_waits = "read_job" in (params.name, arguments.get("tool"))
             try:
-                return _result(await toolbox.call(identify(context), params.name, params.arguments or {}))
+                with drain.admitted(0 if only_waits else SECONDS):
+                    return _result(await toolbox.call(identify(context), params.name, arguments))
             except UnknownTool as error:
                 raise MCPError(types.INVALID_PARAMS, error.message, {"code": error.code}) from None
             except JaildError as error:

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import select
+import signal
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,8 @@ import trio
 from mcp.server.lowlevel import Server
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
+
+from jaild.frontend.drain import Drain
 
 MAX_MESSAGE = 16 << 20
 _ID_WINDOW = 2048
@@ -143,6 +146,10 @@ class _Transport:
                 while not self._write_some():
                     await trio.lowlevel.wait_writable(self._writing)
 
+    async def flushed(self) -> None:
+        async with self._sending:
+            pass
+
     def _write_some(self) -> bool:
         try:
             while self._outgoing:
@@ -186,7 +193,15 @@ def _pollable(fd: int) -> bool:
     return False
 
 
-async def serve_stdio(server: Server[Any]) -> None:
+async def _exit_when_drained(drain: Drain, transport: _Transport) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        await drain.after_signal(signals)
+        with trio.move_on_after(2):
+            await transport.flushed()
+        os._exit(0)  # unwinding could wait for ever on a client that has stopped reading
+
+
+async def serve_stdio(server: Server[Any], drain: Drain) -> None:
     writing = os.dup(1)
     os.dup2(2, 1)  # a stray print must not corrupt the protocol
     mode = os.fstat(writing).st_mode
@@ -194,4 +209,7 @@ async def serve_stdio(server: Server[Any]) -> None:
         os.set_blocking(writing, False)
     transport = _Transport(0, writing)
     gc.freeze()  # or a full collection would walk all of the library's models in the middle of a call
-    await server.run(transport, transport, server.create_initialization_options())
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_exit_when_drained, drain, transport)
+        await server.run(transport, transport, server.create_initialization_options())
+        nursery.cancel_scope.cancel()

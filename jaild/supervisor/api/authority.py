@@ -12,6 +12,7 @@ from jaild.supervisor.storage.index import Index
 
 
 class Authority(enum.Enum):
+    ANYONE = "whoever can connect, with or without a token"
     TENANT = "any caller, within its own tenant, and its own user if a token pins one"
     ROOT = "root, with no token"
 

@@ -1,4 +1,4 @@
-"""Serves clients until the service is told to stop."""
+"""Serves clients until the service is told to stop, and then lets their running calls finish."""
 
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -10,8 +10,12 @@ from jaild.errors import JaildError
 from jaild.supervisor.api.call import Service
 from jaild.supervisor.api.listening import listening, notify_systemd
 from jaild.supervisor.api.server import Server
+from jaild.supervisor.base.tasks import log
 
 _LINGER_SECONDS = 1  # an embedded supervisor waits this long for another client
+_REPORT_SECONDS = 2  # for the calls that a stop ends to send their results
+_CLOSING_SECONDS = 90  # that systemd is asked to allow for unmounting
+_CAUSE = "was stopped because the service was stopping. Files are kept: check them, and retry in a few seconds."
 
 Chore = Callable[[], Awaitable[None]]  # runs until it is cancelled
 
@@ -28,11 +32,14 @@ async def run_until_stopped(
                 nursery.start_soon(chore)
             notify_systemd("READY=1")
             await _await_stop(server, signals, embedded)
+            await _drain(server, signals)
             accepting.cancel()
-        notify_systemd("STOPPING=1")
-        await service.sessions.close()
-        with trio.move_on_after(1):  # the calls that this cancelled still get their results
-            while server.requests_in_progress:
+        notify_systemd("STOPPING=1")  # no sooner: after a plain kill, systemd answers it by stopping the jails' scopes
+        for request in server.requests:
+            request.relative_deadline = _REPORT_SECONDS
+        await service.sessions.close(_CAUSE)
+        with trio.move_on_after(_REPORT_SECONDS + 0.5):
+            while server.requests:
                 await trio.sleep(0.01)
         nursery.cancel_scope.cancel()
 
@@ -49,3 +56,17 @@ async def _await_stop(server: Server, signals: AsyncIterator[int], embedded: boo
             idle_since = trio.current_time()
         elif embedded and trio.current_time() - idle_since > _LINGER_SECONDS:
             return
+
+
+async def _drain(server: Server, signals: AsyncIterator[int]) -> None:
+    """The socket still accepts, since the next piece of an upload may come on a new connection."""
+    seconds = server.service.settings.host.drain_timeout
+    server.load.stopping = True
+    server.service.admission.close()
+    log.info("stopping: running calls get %g s to finish (drain_timeout); a second signal ends them now", seconds)
+    notify_systemd(f"EXTEND_TIMEOUT_USEC={int(seconds + _CLOSING_SECONDS) * 10**6}")
+    with trio.move_on_after(seconds):
+        while not server.load.drained():
+            with trio.move_on_after(0.05):
+                if await anext(signals) != signal.SIGHUP:
+                    return

@@ -14,18 +14,18 @@ from jaild.errors import JaildError
 from jaild.protocol import envelope, framing
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk, Refusal, Reply, Request, Resize
+from jaild.protocol.shares import Overloaded
 from jaild.supervisor.api import table
 from jaild.supervisor.api.authority import Peer
 from jaild.supervisor.api.call import Service
+from jaild.supervisor.api.load import BYTES, MAX_BYTES_PER_ACCOUNT, Load
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.base.tasks import contained, in_thread, log
 
-MAX_CONNECTIONS_PER_ACCOUNT = 2048
-MAX_BYTES_PER_ACCOUNT = 512 << 20  # of requests being read or served, and of replies not yet taken
 _FRAME_SECONDS = 60  # to finish a frame once it has begun, and to take a reply
 
 MESSAGE: msgspec.msgpack.Decoder[Request | Chunk | Resize] = msgspec.msgpack.Decoder(Request | Chunk | Resize)
-_BUSY = Refusal("busy", "The service is overloaded by this account's requests, and nothing ran. Retry in 10 seconds.")
+_CUT_OFF = "The service was stopping, and cut this off. It may have done part of its work: check, and retry."
 
 
 class Server:
@@ -33,7 +33,8 @@ class Server:
         self.service = service
         self.connections: Counter[int] = Counter()
         self.bytes_held: Counter[int] = Counter()
-        self.requests_in_progress = 0
+        self.load = Load()
+        self.requests: set[trio.CancelScope] = set()  # until their replies have gone
         self._accepted = False
         # Looked up now, so that a failing look-up can never turn the HTTP account into a tenant that needs no token.
         self._own_accounts = {0: "root"}
@@ -70,13 +71,17 @@ class Server:
             self.connections[uid] += 1
             try:
                 with suppress(EOFError):
-                    if self.connections[uid] > MAX_CONNECTIONS_PER_ACCOUNT:
-                        await channel.send(_BUSY)
+                    if self.connections[uid] > self.load.max_connections:
+                        await channel.send(_used_up(self.load.connections))
                     else:
                         account = self._own_accounts.get(uid) or await in_thread(_account, uid)
                         await _Connection(self, channel, Peer(uid, account)).serve()
             finally:
                 self.connections -= Counter([uid])
+
+
+def _used_up(bound: str) -> Refusal:
+    return Refusal("busy", Overloaded(f"This account's clients have overloaded {bound}").message)
 
 
 def _account(uid: int) -> str:
@@ -113,7 +118,7 @@ class _Connection:
         while True:
             size = await self._channel.next_length()
             if not self._hold(size):
-                return _BUSY
+                return _used_up(BYTES)
             if (body := self._channel.take()) is not None:
                 message = framing.decode(body, MESSAGE)
             else:
@@ -143,10 +148,12 @@ class _Connection:
     async def _answer(
         self, request: Request, incoming: trio.MemoryReceiveChannel[Chunk | Resize], size: int, scope: trio.CancelScope
     ) -> None:
-        self._server.requests_in_progress += 1
+        self._server.requests.add(work := trio.CancelScope())
         try:
-            with incoming:
+            with incoming, work:
                 self._channel.post(await self._outcome(request, Stream(self._channel, incoming)))
+            if work.cancelled_caught:
+                self._channel.post(Refusal("unavailable", _CUT_OFF))
             unsent = self._channel.send_some()
             if unsent and not self._hold(unsent):
                 raise EOFError  # the account is not reading its replies
@@ -157,13 +164,13 @@ class _Connection:
         except (EOFError, trio.TooSlowError):
             scope.cancel()
         finally:
-            self._server.requests_in_progress -= 1
+            self._server.requests.remove(work)
 
     async def _outcome(self, request: Request, client: Stream) -> Reply | Refusal:
         if request.version != envelope.VERSION:
             return Refusal("unavailable", "The supervisor is from another release of jaild. Restart both sides.")
         try:
-            result = await table.serve(self._server.service, self._peer, request, client)
+            result = await table.serve(self._server.service, self._server.load, self._peer, request, client)
             return Reply(msgspec.Raw(msgspec.msgpack.encode(result)))
         except JaildError as error:
             if error.code == "sandbox_error":

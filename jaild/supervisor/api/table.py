@@ -14,14 +14,16 @@ from jaild.supervisor.api.authority import Authority, Caller, Peer, identify
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import backups, files, reports, restore, runs, sessions, tokens, users, workspaces
 from jaild.supervisor.api.handlers import service as itself
+from jaild.supervisor.api.load import Load
 from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.storage.index import Index
 
 T = TypeVar("T")
-TENANT, ROOT = Authority.TENANT, Authority.ROOT
+ANYONE, TENANT, ROOT = Authority.ANYONE, Authority.TENANT, Authority.ROOT
 
 TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable[object]]]] = {
+    op.CheckTokens: (ANYONE, tokens.check),
     op.Identify: (TENANT, itself.identify),
     op.ListLanguages: (TENANT, itself.list_languages),
     op.Run: (TENANT, runs.run),
@@ -59,23 +61,24 @@ class _Tag(msgspec.Struct):
 
 
 _TAG = msgspec.msgpack.Decoder(_Tag)
-_HEALTH_CHECK = msgspec.Raw(msgspec.msgpack.encode(op.Identify()))  # with no token: how /healthz sees an answer
 _BY_NAME = {kind.__name__: (msgspec.msgpack.Decoder(kind), authority) for kind, (authority, _) in TABLE.items()}
+_FOR_ANYONE = {name for name, (_, authority) in _BY_NAME.items() if authority is ANYONE}
 
 
-async def serve(service: Service, peer: Peer, request: Request, client: Stream) -> object:
+async def serve(service: Service, load: Load, peer: Peer, request: Request, client: Stream) -> object:
     """The only way from a request to a handler."""
     caller, name, operation = Caller(peer.account, NOBODY.tenant), None, None
     try:
-        caller = identify(peer, request, service.index)
-        operation = decode(name := name_of(request), request, caller)
+        if (name := name_of(request)) not in _FOR_ANYONE:
+            caller = identify(peer, request, service.index)
+        operation = decode(name, request, caller)
         authority, handler = TABLE[type(operation)]
         _require_enabled(service.index, caller, authority, operation)
         call = Call(service, caller, client, Trail(service.audit, caller.account, caller.token_id))
-        return await handler(call, operation)
+        with load.admitted(peer.uid, _whose(caller, operation), operation, len(request.operation)):
+            return await handler(call, operation)
     except JaildError as error:
-        if name or request.token is not None or request.tenant is not None or request.operation != _HEALTH_CHECK:
-            _note_refusal(service, caller, error, name, getattr(operation, "user", None))
+        _note_refusal(service, caller, error, name, getattr(operation, "user", None))
         raise
 
 
@@ -99,13 +102,15 @@ def _decode(encoded: msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
         raise JaildError("invalid_argument", f"The request is not valid: {error}. Correct it and call again.") from None
 
 
+def _whose(caller: Caller, operation: op.Operation) -> Who:
+    return caller.who(operation) if isinstance(operation, op.UserOperation) else Who(caller.tenant, caller.pinned or "")
+
+
 def _require_enabled(index: Index, caller: Caller, authority: Authority, operation: op.Operation) -> None:
     if caller.root and (authority is ROOT or isinstance(operation, op.ExportWorkspace | op.ImportWorkspace)):
         return  # off-boarding goes on after a user is disabled
-    if isinstance(operation, op.UserOperation):
-        index.require_enabled(caller.who(operation))
-    elif caller.pinned is not None:
-        index.require_enabled(Who(caller.tenant, caller.pinned))
+    if (who := _whose(caller, operation)).user:
+        index.require_enabled(who)
 
 
 def _note_refusal(service: Service, caller: Caller, error: JaildError, operation: str | None, user: str | None) -> None:

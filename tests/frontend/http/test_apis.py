@@ -1,9 +1,12 @@
 """Two APIs on one port, with nothing of MCP."""
 
+from types import SimpleNamespace
+
 import pytest
 from starlette.responses import PlainTextResponse
 
 from jaild.errors import JaildError
+from jaild.frontend.drain import Drain
 from jaild.frontend.http.api import Api
 from jaild.frontend.http.app import App
 from jaild.frontend.http.hosts import Authority
@@ -43,5 +46,6 @@ async def test_each_api_gets_its_own_routes_and_words_their_refusals(name, path,
         sent.append(message)
 
     scope = {"type": "http", "scheme": "http", "path": path, "client": ("::1", 1)}
-    await App([api("one"), api("two")], None, SETTINGS)(scope | {"headers": [(b"host", name.encode())]}, None, send)
+    scope |= {"headers": [(b"host", name.encode())], "state": {"give_way": lambda: None}}
+    await App([api("one"), api("two")], SimpleNamespace(drain=Drain()), SETTINGS)(scope, None, send)
     assert (sent[0]["status"], sent[1]["body"].decode()) == (status, body)

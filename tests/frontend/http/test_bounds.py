@@ -8,10 +8,9 @@ import pytest
 import trio
 import trio.testing
 
-from jaild.frontend.http.refusals import HttpError
-from jaild.frontend.http.shares import Shares
 from jaild.frontend.http.turns import Turns
-from tests.frontend.http.service import JSON_HEADERS, Service, bearer, new_token, tool_call
+from jaild.protocol.shares import Overloaded, Shares
+from tests.frontend.http.service import JSON_HEADERS, Service, ask, bearer, new_token, tool_call
 from tests.support import JAILD, new_user, until
 
 MIB = 1 << 20
@@ -91,7 +90,7 @@ def test_a_client_that_stops_reading_is_cut_off(open_service, token):
 
 
 def test_a_flood_is_told_when_to_retry_and_idle_connections_lock_nobody_out(host, token):
-    """With 144 descriptors there is room for 40 connections and 10 requests, of which one user gets 5."""
+    """With 144 descriptors there is room for 40 connections and 30 requests, of which one user gets 15."""
     flooder, (headers, _) = new_token(host, new_user()), tool_call("list_files")
     with Service(host.socket, command=["prlimit", "--nofile=144", *JAILD]) as service, contextlib.ExitStack() as stack:
         unfinished = headers | bearer(flooder) | {"Content-Length": "10"}
@@ -102,7 +101,7 @@ def test_a_flood_is_told_when_to_retry_and_idle_connections_lock_nobody_out(host
             return service.rpc(flooder, {"id": 1, "method": "ping"}).status == 429
 
         until(flood_is_refused, "the flood to be refused")
-        assert service.post(flooder, "list_files").refused(429, "Retry in").headers["Retry-After"] == "10"
+        assert service.post(flooder, "list_files").refused(429, "30 requests").headers["Retry-After"] == "10"
         for _ in range(60):
             stack.enter_context(service.connect())
         service.call(token, "run_shell_command", command="echo served").prints("served\n")
@@ -113,13 +112,36 @@ def test_a_flood_is_told_when_to_retry_and_idle_connections_lock_nobody_out(host
 def test_shares_leave_room_for_a_newcomer_and_are_given_back():
     shares = Shares(100, "bytes")
     for _ in range(2):
-        with shares.hold("first", 40) as take:
+        with shares.hold(("lab", "first"), 40) as take:
             take(10)
-            with pytest.raises(HttpError):
-                take(1)
-            with shares.hold("second", 25), pytest.raises(HttpError) as refused, shares.hold("third", 13):
-                pass
-    assert refused.value.status == 503
+            with pytest.raises(Overloaded, match="This user"):
+                shares.hold(("lab", "first"), 1).__enter__()
+            with shares.hold(("lab", "second"), 25), pytest.raises(Overloaded, match="Other users"):
+                shares.hold(("lab", "third"), 13).__enter__()
+
+
+def test_a_tenant_with_many_users_leaves_room_for_another_tenant():
+    shares = Shares(80, "requests")
+    with contextlib.ExitStack() as stack:
+        with pytest.raises(Overloaded):
+            for user in range(80):
+                stack.enter_context(shares.hold(("crowd", user), 1))
+        stack.enter_context(shares.hold(("lab", "quiet"), 5))
+
+
+def test_a_flood_under_an_any_user_token_leaves_its_other_users_their_share(host, any_user, user):
+    """With 144 descriptors, one user gets 15 requests."""
+    flooder = new_user()
+    with Service(host.socket, command=["prlimit", "--nofile=144", *JAILD]) as service, contextlib.ExitStack() as stack:
+        stack.callback(ask, host, "stop_session", user=flooder)
+        job = service.call(any_user, "start_job", command="sleep 60", user_id=flooder)["jobId"]
+
+        def flood_is_refused():
+            stack.callback(service.begin_call(any_user, "read_job", job_id=job, wait_seconds=50, user_id=flooder).close)
+            return service.post(any_user, "list_files", user_id=flooder).status == 429
+
+        until(flood_is_refused, "the flood to be refused")
+        service.call(any_user, "run_shell_command", command="echo served", user_id=user).prints("served\n")
 
 
 async def test_one_users_backlog_delays_no_other_user():

@@ -146,6 +146,9 @@ def test_it_outlives_the_supervisor_and_finishes_short_calls_when_told_to_stop()
         until(lambda: pids_of("sleep 0.7123"), "the short call to start")
         service.process.terminate()
         Reply.read(short).result.prints("done\n")
+        assert service.post(token, "list_files").refused(503, "nothing ran").headers["Retry-After"]
+        service.request("GET", "/healthz").refused(503, "stopping")
+        service.process.terminate()
+        Reply.read(endless).result.refused("was stopping", "unavailable")
         assert service.process.wait(30) == 0
         until(lambda: not pids_of(command), "the long call to end")
-        endless.close()

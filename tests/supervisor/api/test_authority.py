@@ -20,8 +20,11 @@ NEED_ROOT = {
     *(op.Reload, op.CreateToken, op.ListTokens, op.RevokeToken, op.ResizeWorkspace),
     *(op.DisableUser, op.EnableUser, op.PurgeUser, op.BackUpIndex, op.BackUpImage, op.Restore),
 }
+NEED_NOTHING = {op.CheckTokens}
 
-every_operation = pytest.mark.parametrize("kind", TABLE, ids=lambda kind: kind.__name__)
+every_operation = pytest.mark.parametrize(
+    "kind", [kind for kind in TABLE if kind not in NEED_NOTHING], ids=lambda kind: kind.__name__
+)
 
 
 class World:
@@ -85,6 +88,12 @@ def test_the_table_lists_every_operation_with_the_authority_that_was_promised():
     defined = {kind for kind in vars(op).values() if isinstance(kind, type) and issubclass(kind, op.Operation)}
     assert set(TABLE) == defined - {op.Operation, op.UserOperation}
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ROOT} == NEED_ROOT
+    assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ANYONE} == NEED_NOTHING
+
+
+def test_checking_tokens_needs_none_and_tells_only_which_are_valid(world):
+    check = op.CheckTokens([world.token, world.token[:-1], world.token_for(world.tenant, VICTIM, 1e-6)])
+    assert ask(world.host, check, uid=STRANGER, token="wrong")[0] == [True, False, False]
 
 
 @every_operation

@@ -5,7 +5,7 @@ import time
 
 from jaild.errors import JaildError, quote
 from jaild.protocol.identity import Who, check_name
-from jaild.protocol.operations import CreateToken, ListTokens, RevokeToken
+from jaild.protocol.operations import CheckTokens, CreateToken, ListTokens, RevokeToken
 from jaild.protocol.results import TokenInfo
 from jaild.supervisor.api.call import Call
 
@@ -19,6 +19,10 @@ async def create(call: Call, operation: CreateToken) -> str:
     with call.trail.audited("token_create", _owner(info), id=info.id):
         await call.service.index.add_token(token, info)
     return token
+
+
+async def check(call: Call, operation: CheckTokens) -> list[bool]:
+    return [call.service.index.find_token(token) is not None for token in operation.tokens]
 
 
 async def list_all(call: Call, operation: ListTokens) -> list[TokenInfo]:
