@@ -24,7 +24,10 @@ SHELL = {
 }
 
 PYTHON = {
-    "process pool": ("from multiprocessing import Pool\nwith Pool(2) as p: print(p.map(abs, [-4]))", "[4]\n"),
+    "process pool": (
+        "from multiprocessing import Pool\nif __name__ == '__main__':\n with Pool(2) as p: print(p.map(abs, [-4]))",
+        "[4]\n",
+    ),
     "asyncio": ("import asyncio; print(asyncio.run(asyncio.to_thread(abs, -1)))", "1\n"),
     "pty": ("import os; print(os.isatty(os.openpty()[1]))", "True\n"),
     "loopback": (

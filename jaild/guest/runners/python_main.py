@@ -106,7 +106,9 @@ def hide_own_frames(kind: type[BaseException], error: BaseException, traceback: 
 def run(path: str) -> None:
     main = type(sys)("__main__")
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
-    vars(main).update(__loader__=loader, __builtins__=sys.modules["builtins"], __file__=path, __cached__=None)
+    vars(main).update(__loader__=loader, __builtins__=sys.modules["builtins"], __file__=path)
+    if sys.version_info < (3, 15):
+        vars(main)["__cached__"] = None
     if sys.version_info < (3, 14):
         vars(main)["__annotations__"] = {}
     sys.modules["__main__"] = main
