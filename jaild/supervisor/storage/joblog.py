@@ -41,7 +41,7 @@ class JobLog(Entry):
         while data:
             filled = (self.end - self._base) % _SEGMENT
             piece, data = data[: _SEGMENT - filled], data[_SEGMENT - filled :]
-            if not filled and self.end - self._base >= SMALL and self.store.disk.spare() < _SEGMENT:
+            if not filled and self.end - self._base >= SMALL and not self.store.disk_can_take(self.workspace, _SEGMENT):
                 await self._drop(self._base + _SEGMENT, outputs.DISK_FULL)
             try:
                 await in_thread(self._write, self.end - filled, piece)

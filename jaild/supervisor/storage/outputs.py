@@ -18,6 +18,8 @@ KEEP_SECONDS = 3600
 LEAST_CHARGE = 64 << 10  # for one entry, so that the store's size also bounds their number
 SMALL = 256 << 10  # as much as a job's result and the end of its log
 _MOST_SPARED = 1000
+_MODEST = 8 << 20
+_FOR_WORKSPACES = 512 << 20  # of the disk's spare room. Without it, everyone's writers would be held back
 
 # Why output is not kept. Each follows "because".
 DISK_FULL = "the host's disk is nearly full"
@@ -45,7 +47,7 @@ class Entry(ABC):
 
 class OutputStore:
     def __init__(self, state: State, disk: Disk, capacity: int) -> None:
-        self.state, self.disk, self._capacity = state, disk, capacity
+        self.state, self._disk, self._capacity = state, disk, capacity
         self.full = f"the host's output_store of {Size(capacity)} was full, and this user held most of it"
         self.used = 0
         self._held: Counter[int] = Counter()
@@ -63,6 +65,9 @@ class OutputStore:
 
     def find(self, workspace: int, name: str) -> Entry | None:
         return self._entries.get(workspace, {}).get(name)
+
+    def disk_can_take(self, workspace: int, size: int) -> bool:
+        return self._disk.spare() - size >= (_FOR_WORKSPACES if self._held[workspace] > _MODEST else 0)
 
     def charge(self, entry: Entry, size: int) -> None:
         """Enters it, if it is new. Follow a rise with `make_room`."""
@@ -108,7 +113,7 @@ class SavedFile(Entry):
         self._size = 0
 
     async def append(self, data: bytearray) -> None:
-        if not self.dropped and self.store.disk.spare() < len(data):
+        if not self.dropped and not self.store.disk_can_take(self.workspace, len(data)):
             await self.delete(DISK_FULL)
         if not self.dropped:
             self._size += len(data)

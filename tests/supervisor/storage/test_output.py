@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support import Host, new_user, until
+from tests.support import JAILD, Host, new_user, until
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,9 @@ def test_a_flooding_user_evicts_only_their_own_output(small_store):
 
 def flood(mcp, user, megabytes, then="sleep 60"):
     command = f"head -c {megabytes}M /dev/zero | tr '\\0' x; echo done; {then}"
-    wait_for = "done" if then else "\0never"
-    return mcp.call("start_job", command=command, wait_for=wait_for, wait_seconds=50, user_id=user)["jobId"]
+    job = mcp.call("start_job", command=command, user_id=user, **({"wait_for": "done"} if then else {}))["jobId"]
+    until(lambda: then or mcp.call("get_session_info", user_id=user)["jobs"][-1]["status"] == "ok", seconds=90)
+    return job
 
 
 @pytest.mark.parametrize("then", ["sleep 60", ""], ids=["running", "finished"])
@@ -64,7 +65,8 @@ def test_a_failed_write_is_named_and_never_read_back_as_other_bytes(small_store)
     (folder,) = host.state.glob(f"jobs/*/{job}")
     (folder / "0").unlink()
     (folder / "0").symlink_to("/dev/full")
-    mcp.call("write_job", job_id=job, input="two\n", wait_seconds=20, user_id=user).notes("No space left")
+    mcp.call("write_job", job_id=job, input="two\n", wait_seconds=0, user_id=user)
+    until(lambda: "No space left" in mcp.call("read_job", job_id=job, user_id=user).text)
     mcp.call("write_job", job_id=job, input="three\n", wait_for="three", user_id=user)
     mcp.call("read_job", job_id=job, user_id=user).has(output="three\n").notes("8 bytes").notes("disk failed")
     mcp.call("stop_session", user_id=user)
@@ -79,6 +81,19 @@ def test_output_that_a_full_disk_or_the_workspace_limit_keeps_out_is_told_apart(
         mcp = host.mcp()
         mcp.call("eval_code", language="sh", code="seq 100000").notes("disk is nearly full")
         mcp.call("eval_code", language="sh", code="seq 100000", user_id=new_user()).notes("workspaces_per_tenant")
+
+
+def test_a_flood_on_a_small_disk_leaves_room_for_others_files_and_output():
+    host = Host('[limits]\nworkspace = "32MiB"', '[host]\ndisk_reserve = "4MiB"')
+    host.state.mkdir()
+    mounting = 'mount -t tmpfs -o size=100m,mode=700 none "$0" && exec "$@"'
+    host.command = ["unshare", "--mount", "--propagation", "private", "sh", "-c", mounting, host.state, *JAILD]
+    with host:
+        mcp = host.mcp()
+        jobs = [flood(mcp, "loud", 50, then="") for _ in range(2)]
+        mcp.call("read_job", job_id=jobs[0], user_id="loud").has(status="ok").notes("disk is nearly full")
+        assert mcp.call("stop_job", job_id=jobs[1], user_id="loud")["output"].endswith("xdone\n")
+        assert mcp.sh("seq 100000 | tee file").has(status="ok")["stdoutFile"]
 
 
 def test_evicted_output_frees_its_blocks_even_while_it_is_open(small_store):
