@@ -117,13 +117,18 @@ class JobLog(Entry):
         Path(self.path, _RUNNING).write_bytes(msgspec.msgpack.encode(info))
 
     def _write(self, segment: int, data: bytes) -> None:
-        os.makedirs(self.path, exist_ok=True)
+        if segment == self._base:  # `open` may have failed
+            os.makedirs(self.path, exist_ok=True)
         with open(f"{self.path}/{segment}", "ab") as file:
             file.write(data)
 
-    def _read(self, segment: int, start: int, stop: int) -> bytes:
-        data = b"".join(Path(self.path, str(each)).read_bytes() for each in range(segment, stop, _SEGMENT))
-        return data[start - segment : stop - segment]
+    def _read(self, first_segment: int, start: int, stop: int) -> bytes:
+        pieces = []
+        for segment in range(first_segment, stop, _SEGMENT):
+            with open(f"{self.path}/{segment}", "rb") as file:
+                file.seek(skipped := max(start - segment, 0))
+                pieces.append(file.read(min(stop - segment, _SEGMENT) - skipped))
+        return b"".join(pieces)
 
     def _unlink(self, segments: range) -> None:
         for segment in segments:
