@@ -2,6 +2,15 @@
 prefix=$1 source=$2 build=$3
 case $source in "$build"/*) ;; *) cd "${source%/*}" || exit ;; esac
 
-# Nothing is written to the workspace, which may be full. A toolchain from before go_cache.go has only its own cache.
-if [ -e "$prefix/go_cache" ]; then export GOCACHE="$build/.cache"; else export GOCACHE="$prefix/cache"; fi
+module=$PWD
+until [ -z "$module" ] || [ -e "$module/go.mod" ] || [ -e "$module/go.work" ]; do module=${module%/*}; done
+
+# Nothing is written to the workspace, which may be full. Go insists on writing a module's index; without a module, the
+# read-only cache alone is quickest. It is also all that a toolchain from before go_cache.go has.
+if [ -n "$module" ] && [ -e "$prefix/go_cache" ]; then
+    export GOCACHE="$build/.cache"
+else
+    echo GOCACHEPROG= >"$build/.env"
+    export GOCACHE="$prefix/cache" GOENV="$build/.env"
+fi
 exec "$prefix/commands/go" build -ldflags='-s -w' -o "$build/main" "$source"

@@ -23,8 +23,7 @@ def test_every_language_has_its_programs():
 
 @each("hello")
 def test_hello_world_runs_without_a_workspace_and_the_version_is_listed(mcp, language, code):
-    result = mcp.call("eval_code", language=language, code=code).has(status="ok", stderr="")
-    assert not result["notes"] or language == "sql"  # its database goes with the sandbox
+    result = mcp.call("eval_code", language=language, code=code).has(status="ok", stderr="", notes=[])
     assert "hello" in result["stdout"]
     listed = next(entry for entry in mcp.call("list_languages")["languages"] if entry["name"] == language)
     assert listed["available"] and re.fullmatch(r"\d+(\.\d+)+", listed["version"])

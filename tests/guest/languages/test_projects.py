@@ -47,3 +47,18 @@ def test_an_installed_command_is_on_the_path_of_later_calls(mcp, project):
     write(mcp, project)
     assert not needless_notes(project, mcp.sh(project["install"], working_directory="demo").has(status="ok"))
     assert mcp.sh("answer").has(status="ok")["stdout"].splitlines()[-1] == "42"
+
+
+@pytest.mark.long
+def test_a_swift_package_is_tested_from_swift_code(mcp):
+    targets = '[.target(name: "Base"), .testTarget(name: "Answer", dependencies: ["Base"])]'
+    manifest = f'import PackageDescription\nlet package = Package(name: "demo", targets: {targets})'
+    mcp.write("Package.swift", f"// swift-tools-version:5.9\n{manifest}")
+    mcp.write("Sources/Base/Base.swift", "public let n = 40")
+    test = "final class T: XCTestCase { func testN() { XCTAssertEqual(n + 2, 42) } }"
+    mcp.write("Tests/Answer/T.swift", f"import Base\nimport XCTest\n{test}")
+    code = """import Foundation
+        let tool = try Process.run(URL(fileURLWithPath: "/usr/libexec/swift/bin/swift"), arguments: ["test"])
+        tool.waitUntilExit()
+        exit(tool.terminationStatus)"""
+    assert "Executed 1 test, with 0 failures" in mcp.code("swift", code).has(status="ok")["stdout"]
