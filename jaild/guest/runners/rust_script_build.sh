@@ -3,12 +3,13 @@ source=$1 build=$2
 
 # As the tool does, take a script without main for main's body. Line numbers stay as they are.
 if ! grep -Eq '\bfn\s+main\s*\(' "$source"; then
+    case $source in "$build"/*) whole=${source%/*}/.script.rs ;; *) whole=$build/.script.rs ;; esac
     {
         printf 'fn main() -> Result<(), Box<dyn std::error::Error>> { {'
         sed -e '1s|^#!/.*||' -e 's|^//!|// |' "$source"
         printf '\n}; Ok(()) }\n'
-    } >"$build/.main.rs"
-    source=$build/.main.rs
+    } >"$whole"
+    source=$whole
 fi
 
 /usr/bin/rustc --edition=2021 --crate-name=main -Copt-level=2 -Cprefer-dynamic -o "$build/.program" "$source" && exit

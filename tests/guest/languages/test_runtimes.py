@@ -43,6 +43,7 @@ HABITS = [
 # Each imports 42 from the folder above.
 UPWARD = [
     case("rust", '#[path = "../helper.rs"] mod helper; fn main() { println!("{}", helper::ANSWER); }'),
+    case("rust-script", '#[path = "../helper.rs"] mod helper; println!("{}", helper::ANSWER);'),
     case("c", PROGRAMS["c"]["imports"].replace("helper.h", "../helper.h")),
     case("ruby", 'require_relative "../a"; puts A + 2'),
     case("deno", 'import { answer } from "../helper.ts"; console.log(answer)'),
