@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+from tests.crash.small_disk import on_a_small_disk
 from tests.support import JAILD, Host, new_user, until
 
 
@@ -30,9 +31,13 @@ def test_a_damaged_image_is_never_reformatted():
         mcp.read("keep").has(content="precious")
 
 
-def test_no_writer_is_admitted_without_room_for_its_quota():
-    free = shutil.disk_usage("/tmp").free
-    with Host('[limits]\nworkspace = "8GiB"', f"[host]\ndisk_reserve = {max(0, free - (4 << 30))}") as host:
+def test_a_quota_may_be_larger_than_the_disk():
+    with Host(f"[limits]\nworkspace = {shutil.disk_usage('/tmp').free >> 20 << 21}") as host:
+        host.mcp().sh("echo x >f; cat f").prints("x\n")
+
+
+def test_no_writer_is_admitted_without_room_for_a_step(tmp_path):
+    with on_a_small_disk(tmp_path, "200M", bounds="disk_reserve = 0") as host:
         mcp = host.mcp()
         mcp.write("f", "x").refused("free disk space", "host_disk_full")
         mcp.sh("true").refused(code="host_disk_full")
