@@ -7,8 +7,10 @@ import pytest
 import trio
 
 from jaild.errors import JaildError
+from jaild.protocol.operations import ImportWorkspace
 from tests.crash.small_disk import on_a_small_disk
 from tests.security.harness import Blocking, refusal
+from tests.supervisor.helpers import ask, refused, tar_of
 from tests.support import descendants_of, is_running, until
 
 KEPT = os.urandom(200_000)
@@ -121,6 +123,30 @@ def test_many_writers_fill_a_small_disk_at_once_and_no_acknowledged_write_is_los
                 assert size >= 8 << 20 and set(b"".join(ends)) == {ord(user[-1])}
 
 
+HUGE_WRITE = """
+import mmap, os
+fd = os.open("huge", os.O_WRONLY | os.O_CREAT)
+os.posix_fallocate(fd, 0, 900 << 20)
+os.write(fd, mmap.mmap(-1, 900 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
+"""
+
+
+def test_one_write_that_no_pause_can_stop_ends_its_own_jail_and_no_other(tmp_path):
+    with on_a_small_disk(tmp_path, "600M", bounds='disk_reserve = "64MiB"') as host, Blocking(host) as client:
+        client.run("x=1", "bash", context="c")
+        result = client.run(HUGE_WRITE, "python", timeout=60)
+        assert result.status == "cancelled" and "large write" in " ".join(result.notes)
+        assert [job.status for job in client.session().jobs] == ["running"]
+        client.stop_session()
+        assert os.statvfs(host.filler.parent).f_bavail and "write errors" not in host.log.read_text()
+
+
+def test_an_accounts_import_leaves_room_for_others_to_write(cramped):
+    host, _ = cramped
+    with refused("host_disk_full", "64 MiB"):
+        ask(host, ImportWorkspace(user="new"), uid=64101, upload=tar_of(("f", b"x")))
+
+
 def last_words_about(client, job):
     try:
         while job.status == "running":
@@ -160,7 +186,8 @@ def test_a_disk_that_fills_under_a_job_is_reported_and_repaired(cramped):
         assert "changes may be lost" in last_words_about(client, job)
         client.stop_session()
     assert kept(client)
-    assert client.run("rm -f lost; echo new > new; sync new; cat new").stdout.text == "new\n"
+    after = client.run("rm -f lost; echo new > new; sync new; cat new")
+    assert after.stdout.text == "new\n" and "was repaired" in " ".join(after.notes)
 
 
 def test_a_supervisor_killed_on_a_full_disk_comes_back_with_every_write(cramped):

@@ -43,6 +43,9 @@ class _Group:
     async def killed_for_memory(self) -> bool:
         return self.counters().oom_kills > 0
 
+    def peak_tasks(self) -> int:
+        return int(read(f"{self.paths['pids']}/pids.peak"))
+
     def counters(self) -> Counters:
         raise NotImplementedError
 
@@ -99,6 +102,9 @@ class _V1Group(_Group):
     def freeze(self, frozen: bool) -> None:
         write(f"{self.paths['freezer']}/freezer.state", "FROZEN" if frozen else "THAWED")
 
+    def is_frozen(self) -> bool:
+        return read(f"{self.paths['freezer']}/freezer.state") == b"FROZEN\n"
+
     def load(self) -> tuple[int, int]:
         memory = read(f"{self.paths['memory']}/memory.usage_in_bytes")
         return int(memory), int(read(f"{self.paths['pids']}/pids.current"))
@@ -130,6 +136,9 @@ class _V2Group(_Group):
 
     def freeze(self, frozen: bool) -> None:
         v2.freeze(self.directory, frozen)
+
+    def is_frozen(self) -> bool:
+        return v2.is_frozen(self.directory)
 
     def load(self) -> tuple[int, int]:
         return v2.load(self.directory)

@@ -111,14 +111,17 @@ def _locked(directory: str, flags: int = 0) -> Iterator[None]:
 def _remove_tree(directory: str, patience: float) -> None:
     """Each init there was sent SIGKILL when its launcher died, but a guest can hold up its death."""
     deadline = time.monotonic() + patience
-    for path, _, _ in os.walk(directory, topdown=False):
+    paths = [path for path, _, _ in os.walk(directory, topdown=False)]
+    for path in paths:
+        kill_members(path)
+        with suppress(FileNotFoundError):
+            write(f"{path}/freezer.state", "THAWED")
+    for path in paths:
         while os.path.exists(path):
             try:
                 os.rmdir(path)
             except OSError as error:
                 kill_members(path)
-                with suppress(FileNotFoundError):
-                    write(f"{path}/freezer.state", "THAWED")
                 if error.errno != errno.EBUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)

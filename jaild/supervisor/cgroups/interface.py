@@ -37,11 +37,17 @@ class Group(Protocol):
     def counters(self) -> Counters:
         """Totals so far. Raises OSError if the group has vanished."""
 
+    def peak_tasks(self) -> int:
+        """Raises OSError before Linux 6.1, or if the group has vanished."""
+
     def load(self) -> tuple[int, int]:
         """Bytes of memory and number of tasks now. Raises OSError if the group has vanished."""
 
     def freeze(self, frozen: bool) -> None:
         """A process stops once its system call has returned. Raises OSError if the group has vanished."""
+
+    def is_frozen(self) -> bool:
+        """Whether every process has stopped. Raises OSError if the group has vanished."""
 
     async def killed_for_memory(self) -> bool:
         """Whether the OOM killer struck; asked when init died unexpectedly, and the group may have vanished."""

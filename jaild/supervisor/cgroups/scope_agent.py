@@ -17,6 +17,7 @@ from jaild.protocol.framing import BlockingChannel, inherited_socket
 from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, StartScope, StartUserSlice, StopUnits
 
 KNOWN_UNIT_SIGNATURES.update({b"PIDs": b"au", b"OOMPolicy": b"s", b"StopPropagatedFrom": b"as", b"Before": b"as"})
+KNOWN_UNIT_SIGNATURES.update({b"CPUWeight": b"t", b"IOWeight": b"t"})
 
 _ORDER: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
 _MANAGER = (b"org.freedesktop.systemd1", b"/org/freedesktop/systemd1", b"org.freedesktop.systemd1.Manager")

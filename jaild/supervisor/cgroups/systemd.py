@@ -150,6 +150,12 @@ class Scope:
     def freeze(self, frozen: bool) -> None:
         v2.freeze(self.directory, frozen)  # not through systemd, which would then refuse to stop the scope
 
+    def is_frozen(self) -> bool:
+        return v2.is_frozen(self.directory)
+
+    def peak_tasks(self) -> int:
+        return int(read(f"{self.directory}/pids.peak"))
+
     def load(self) -> tuple[int, int]:
         return v2.load(self.directory)
 

@@ -34,5 +34,9 @@ def freeze(directory: str, frozen: bool) -> None:
     write(f"{directory}/cgroup.freeze", int(frozen))
 
 
+def is_frozen(directory: str) -> bool:
+    return bool(field(f"{directory}/cgroup.events", b"frozen"))
+
+
 def load(directory: str) -> tuple[int, int]:
     return int(read(f"{directory}/memory.current")), int(read(f"{directory}/pids.current"))

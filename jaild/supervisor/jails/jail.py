@@ -175,6 +175,12 @@ class Jail:
         except OSError as error:
             self.end("cancelled", f"was stopped, because the host is short of room and cannot pause it ({error}).")
 
+    def is_still(self) -> bool:
+        """Whether a pause has taken hold, or it is dying anyway."""
+        with suppress(OSError):
+            return self._killed or self.group.is_frozen()
+        return True
+
     def kill(self) -> None:
         if not self._killed:
             self._killed, self._dying.deadline = True, trio.current_time() + _LINGER_SECONDS

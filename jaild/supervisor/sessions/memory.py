@@ -62,9 +62,10 @@ class MemoryGuard:
         return room < 0
 
     def _victim(self) -> Jail | None:
-        working = [jail for jail in self._jails.live() if jail.kind.at_work and not jail.ended_by]
+        """A user whose jail is slow to die may still be the one who holds most, and then nobody else pays."""
+        working = [jail for jail in self._jails.all.values() if jail.kind.at_work]
         heaviest = max({jail.user for jail in working}, key=lambda user: _held(user.group.directory), default=None)
-        own = (jail for jail in working if jail.user is heaviest)
+        own = (jail for jail in working if jail.user is heaviest and not (jail.ended_by or jail.discarded))
         return max(own, key=lambda jail: _held(jail.group.directory), default=None)
 
 

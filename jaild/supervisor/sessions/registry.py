@@ -107,16 +107,20 @@ class Sessions:
     async def stop(self, who: Who, cause: str = "") -> None:
         """Returns once nothing is left of what `who` has now."""
         if await self.settled(who) or who in self.stateless:
-            async with self.shut_out(who, cause):
+            async with self.shut_out(who, cause, stateless_too=True):
                 pass
 
     @asynccontextmanager
-    async def shut_out(self, who: Who, cause: str = _BY_THE_OPERATOR) -> AsyncIterator[None]:
-        """Stop the user's work, and hold their calls back while the block works on the unmounted image."""
+    async def shut_out(
+        self, who: Who, cause: str = _BY_THE_OPERATOR, *, stateless_too: bool = False
+    ) -> AsyncIterator[None]:
+        """Stop the user's session, and hold their calls back while the block works on the unmounted image."""
         await self.settled(who)
         self._gates[who] = trio.Event()
         try:
-            ending = list(filter(None, (self.live.pop(who, None), self.stateless.pop(who, None))))
+            ending = list(
+                filter(None, (self.live.pop(who, None), self.stateless.pop(who, None) if stateless_too else None))
+            )
             for each in ending:
                 each.begin_stopping(cause)
             for each in ending:

@@ -5,6 +5,7 @@ for one workspace, and a burst for all of them, since the cores can copy no fast
 runs. Below that, workspaces take turns at the steps that fit, and the others' jails are paused.
 """
 
+import enum
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -18,41 +19,73 @@ from jaild.supervisor.storage.disk import Disk
 from jaild.supervisor.storage.volume import Volume
 
 STEP = 256 << 20
-_BURST = STEP * min(2 * len(os.sched_getaffinity(0)), 32)
-_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.02, 1
+BURST = STEP * min(2 * len(os.sched_getaffinity(0)), 32)
 _BURST_SECONDS = 0.2  # the least time in which a burst can be written
+_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.02, 1
 _TURN_SECONDS = 0.5
 _SYNC_SECONDS = 2
+_OVERRUN_NS = 25_000_000  # of CPU time; enough to finish any ordinary write, and too little to write a step
 _OVERRAN = "was stopped in a large write, because the host's disk is nearly full. Ask the operator to free disk space."
+
+
+class Need(enum.IntEnum):
+    """The earlier get the steps first."""
+
+    CALL = enum.auto()
+    JOB = enum.auto()
+    IDLE = enum.auto()  # a context between cells
 
 
 @dataclass(eq=False)
 class _Workspace:
     volume: Volume
-    since: float  # it began to run, or to wait
+    since: float  # it last began to run, or to wait
     claims: set["Claim"] = field(default_factory=set)
     running: bool = False
-    used: int = 0  # when it was last seen paused
 
     @property
-    def awaited(self) -> bool:
-        return any(claim.awaited for claim in self.claims)
+    def need(self) -> Need:
+        return min(claim.need for claim in self.claims)
 
-    def jails(self) -> list[Jail]:
-        return [claim.jail for claim in self.claims if claim.jail]
+    @property
+    def step(self) -> int:
+        return min(STEP, self.volume.unallocated())
+
+    def rank(self, now: float) -> tuple[Need, int, float]:
+        """Among equals: those in their turn, then whoever has waited longest, then those whose turn is over."""
+        if not self.running:
+            return self.need, 1, self.since
+        return self.need, 0 if self.need is Need.IDLE or now - self.since < _TURN_SECONDS else 2, -self.since
 
 
 @dataclass(eq=False)
 class Claim:
     """One call's, job's or context's share in its workspace's turn."""
 
-    _workspace: _Workspace
-    awaited: bool = True  # by a caller. Those that are not give way
+    workspace: _Workspace
+    need: Need = Need.CALL
     jail: Jail | None = None
+    stopping: bool = False  # it was told to pause, and has not been seen to
+    cpu_ns: int | None = None  # when it was first seen going on with no room left
 
-    def cover(self, jail: Jail) -> None:
-        self.jail = jail
-        jail.pause(Shortage.DISK, not self._workspace.running)
+    def cover(self, jail: Jail, need: Need) -> None:
+        self.jail, self.need = jail, need
+        self.follow()
+
+    def follow(self) -> None:
+        if self.jail:
+            self.stopping, self.cpu_ns = not self.workspace.running, None
+            self.jail.pause(Shortage.DISK, self.stopping)
+
+    def end_if_overrunning(self, spare: int) -> None:
+        """A pause waits for each system call to return, and one write can be of gigabytes. A kill does not wait."""
+        assert self.jail
+        self.stopping = not self.jail.is_still()
+        if self.stopping and spare < self.workspace.step:
+            now = self.jail.counters().cpu_ns
+            self.cpu_ns = now if self.cpu_ns is None else self.cpu_ns
+            if now - self.cpu_ns > _OVERRUN_NS:
+                self.jail.end("cancelled", _OVERRAN)
 
 
 class Writers:
@@ -60,18 +93,17 @@ class Writers:
         self._disk, self._patience = disk, patience
         self._open: dict[Volume, _Workspace] = {}
         self._unsynced: set[Volume] = set()
-        self._granted = Signal()
+        self._looked = Signal()
         self._plenty = False
         self._next_look, self._next_sync = trio.CancelScope(), trio.CancelScope()
 
     @asynccontextmanager
     async def claim(self, volume: Volume) -> AsyncIterator[Claim]:
-        workspace = self._open.setdefault(volume, _Workspace(volume, trio.current_time()))
+        workspace = self._open.setdefault(volume, _Workspace(volume, trio.current_time(), running=self._plenty))
         workspace.claims.add(claim := Claim(workspace))
         try:
-            if self._plenty and self._disk.spare() >= _BURST:
-                workspace.running = True
-            else:
+            self._look()
+            if not workspace.running:
                 await self._wait_for_turn(workspace)
             yield claim
         finally:
@@ -81,10 +113,9 @@ class Writers:
             self._unsynced.add(volume)
 
     async def _wait_for_turn(self, workspace: _Workspace) -> None:
-        self._look()
         with trio.move_on_after(self._patience):
-            while not workspace.running and _step(workspace) <= self._disk.spare() + self._disk.owed():
-                await self._granted.wait()
+            while not workspace.running and workspace.step <= self._disk.spare() + self._disk.owed():
+                await self._looked.wait()
         if not workspace.running:
             raise self._disk.full()
 
@@ -99,37 +130,30 @@ class Writers:
 
     def _look(self) -> None:
         now, spare = trio.current_time(), self._disk.spare()
-        was_plenty, self._plenty = self._plenty, spare >= _BURST
-        seconds = max(_QUICKEST_SECONDS, (spare - _BURST) / _BURST * _BURST_SECONDS)
-        if not (was_plenty and self._plenty):
+        seconds = max(_QUICKEST_SECONDS, (spare - BURST) / BURST * _BURST_SECONDS)
+        all_run, self._plenty = self._plenty, spare >= BURST
+        if not (all_run and self._plenty):
             self._share(spare, now)
-            if all(not each.running and now - each.since > _SLOWEST_SECONDS for each in self._open.values()):
+            stopping = [claim for each in self._open.values() for claim in each.claims if claim.stopping]
+            for claim in stopping:
+                claim.end_if_overrunning(spare)
+            if not stopping and not any(each.running for each in self._open.values()):
                 seconds = _TURN_SECONDS
+            self._looked.fire()
         self._next_look.deadline = min(self._next_look.deadline, now + seconds)
 
     def _share(self, spare: int, now: float) -> None:
-        def rank(each: _Workspace) -> tuple[bool, bool, bool, float]:
-            in_its_turn = each.running and now - each.since < _TURN_SECONDS
-            return not each.awaited, not in_its_turn, each.running, -each.since if each.running else each.since
-
-        left = spare
-        for workspace in sorted(self._open.values(), key=rank):
-            step = _step(workspace)
-            may_run = self._plenty or step <= left or workspace.volume.aborted()  # then it takes no more writes
-            left -= step * may_run
+        for workspace in sorted(self._open.values(), key=lambda each: each.rank(now)):
+            step = workspace.step
+            may_run = self._plenty or step <= spare or workspace.volume.aborted()  # which takes no more writes
+            spare -= step * may_run
             if may_run != workspace.running:
-                workspace.running, workspace.since, workspace.used = may_run, now, workspace.volume.used()
-                for jail in workspace.jails():
-                    jail.pause(Shortage.DISK, not may_run)
+                workspace.running, workspace.since = may_run, now
+                for claim in workspace.claims:
+                    claim.follow()
                 if not may_run:  # until it is synced, what it has written counts both as owed and in its step
                     self._unsynced.add(workspace.volume)
                     self._next_sync.cancel()
-            elif not may_run and workspace.jails() and (used := workspace.volume.used()) > workspace.used:
-                workspace.since, workspace.used = now, used  # pausing does not stop a system call, but killing does
-                if spare < min(step, STEP // 2):
-                    for jail in workspace.jails():
-                        jail.end("cancelled", _OVERRAN)
-        self._granted.fire()
 
     async def settle(self) -> None:
         """Keep syncing the workspaces that have been written, once no call is writing them."""
@@ -138,11 +162,7 @@ class Writers:
                 await trio.sleep(_SYNC_SECONDS if self._plenty else _TURN_SECONDS)
             self._next_sync = trio.CancelScope()
             for volume in list(self._unsynced):
-                if not ((workspace := self._open.get(volume)) and workspace.running and workspace.awaited):
+                if not ((workspace := self._open.get(volume)) and workspace.running and workspace.need is Need.CALL):
                     self._unsynced.remove(volume)
                     with suppress(OSError):  # unmounted meanwhile, or aborted, which its session reports
                         await in_thread(volume.sync)
-
-
-def _step(workspace: _Workspace) -> int:
-    return min(STEP, workspace.volume.unallocated())

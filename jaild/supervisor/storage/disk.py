@@ -36,11 +36,11 @@ class Disk:
         return self._unwritten() + sum(draft.unallocated() for draft in self._drafts)
 
     @asynccontextmanager
-    async def promised(self, draft: Draft) -> AsyncIterator[None]:
+    async def promised(self, draft: Draft, leaving: int) -> AsyncIterator[None]:
         deadline = trio.current_time() + self._host.queue_timeout
-        while (missing := draft.unallocated() - self.spare()) > 0:
+        while (missing := draft.unallocated() + leaving - self.spare()) > 0:
             if missing > self.owed() or trio.current_time() > deadline:
-                raise no_room(f"{Size(draft.unallocated())} beyond its reserve")
+                raise no_room(f"{Size(draft.unallocated() + leaving)} beyond its reserve")
             await trio.sleep(_RETRY_SECONDS)
         self._drafts.add(draft)
         try:
@@ -49,10 +49,12 @@ class Disk:
             self._drafts.remove(draft)
 
     def full(self) -> JaildError:
+        promised = Size(sum(draft.unallocated() for draft in self._drafts))
+        besides = f", after {promised} set aside for imports and copies" if promised else ""
         return JaildError(
             "host_disk_full",
-            f"The host's disk is nearly down to its {self._host.disk_reserve} reserve (disk_reserve), so nothing was "
-            "run or written. Reading files and eval_code still work. Ask the operator to free disk space.",
+            f"The host's disk is nearly down to its {self._host.disk_reserve} reserve (disk_reserve){besides}, so "
+            "nothing was run or written. Reading files and eval_code still work. Ask the operator to free disk space.",
         )
 
 

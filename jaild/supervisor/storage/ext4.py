@@ -124,16 +124,18 @@ def mark_suspect(path: str) -> None:
         Path(path + SUSPECT).touch()
 
 
-def repair_if_needed(path: str, image: int) -> None:
+def repair_if_needed(path: str, image: int) -> bool:
+    """Returns whether it was."""
     superblock = os.pread(image, 1024, 1024).ljust(1024, b"\0")
     (state,) = struct.unpack_from("<H", superblock, _STATE_AT)
     (errors,) = struct.unpack_from("<I", superblock, _ERROR_COUNT_AT)
-    if state & _HAS_ERRORS or errors or os.path.exists(path + SUSPECT):
+    if needed := bool(state & _HAS_ERRORS or errors or os.path.exists(path + SUSPECT)):
         done = _e2fsprogs("e2fsck", "-p", "-f", path, holding=image)
         log.warning("e2fsck -p %s exited with %d: %r", path, done.returncode, done.stdout[-2000:])
         if done.returncode & ~3:
             raise damaged(path, "Ask the operator")
         Path(path + SUSPECT).unlink(missing_ok=True)
+    return needed
 
 
 def damaged(path: str, cure: str) -> JaildError:

@@ -83,19 +83,22 @@ class Images:
             yield Image(path)
 
     @asynccontextmanager
-    async def draft(self, room: int) -> AsyncIterator[Image]:
-        """A name that is promised `room` bytes of the host's disk. Its file is deleted, unless `replace` takes it."""
+    async def draft(self, room: int, leaving: int = 0) -> AsyncIterator[Image]:
+        """A name that is promised `room` bytes of the host's disk, if `leaving` more are spare.
+
+        Its file is deleted, unless `replace` takes it.
+        """
         draft = Image(self._state.draft(secrets.token_hex(8)), room)
-        async with self._disk.promised(draft):
+        async with self._disk.promised(draft, leaving):
             try:
                 yield draft
             finally:
                 await in_thread(ext4.remove, draft.path)
 
     @asynccontextmanager
-    async def blank(self, number: int, quota: int) -> AsyncIterator[Image]:
+    async def blank(self, number: int, quota: int, leaving: int) -> AsyncIterator[Image]:
         """A draft with room for all that the workspace can hold at `quota`."""
-        async with self.draft(quota) as draft:
+        async with self.draft(quota, leaving) as draft:
             await in_thread(ext4.create, draft.path, quota, self._state.image(number))
             yield draft
 

@@ -37,7 +37,7 @@ class Volume:
 
     def _mount(self) -> str:
         with ext4.locked(self.image) as image:
-            ext4.repair_if_needed(self.image, image)
+            self.repaired = ext4.repair_if_needed(self.image, image)
             fd, device = loop.attach(image)
         try:
             linux.mount(device, self.mount_point, "ext4", _FLAGS, _OPTIONS)

@@ -81,6 +81,8 @@ class Jobs:
                     await jail.tell(_order(session.environment(shell), request))
                     report = await jail.watch(recorder)
                 if not isinstance(report, orders.Ready):
+                    if jail.pauses:
+                        jail.end("cancelled", "could not start, because it was paused all the while.")
                     verdict = await judge(jail, report, attempt)  # raises the reason, if there is one
                     raise JaildError("conflict", " ".join(["The job did not begin; start it again.", *verdict.notes]))
             job.ready = True

@@ -26,6 +26,7 @@ from jaild.supervisor.work.verdict import Attempt, Verdict, clamp, fullness_note
 
 _SCRATCH_INLINE = 256 << 10  # what eval-mcp's clients expect
 _FITS_A_PIPE = 4096
+_REPAIRED = "The workspace was repaired after the host's disk failed or filled; check the last files written before."
 
 
 class Calls:
@@ -61,6 +62,9 @@ class Calls:
             notes += verdict.notes + sink.notes()
             if isinstance(session, Session) and session.volume:
                 notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
+                if session.volume.repaired:  # its last session may have ended with nobody to tell
+                    session.volume.repaired = False
+                    notes.append(_REPAIRED)
                 try:
                     changes = await session.worker.ask(clocks)
                 except JaildError:

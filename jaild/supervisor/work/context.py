@@ -23,6 +23,7 @@ from jaild.supervisor.work.verdict import Attempt, Verdict, judge, memory_cause,
 
 _INTERRUPTS = 2  # the first may come before the cell has begun, or be swallowed by a bare `except`
 _INTERRUPT_SECONDS = 1
+_TURN_PATIENCE_SECONDS = 5  # a paused context hears nothing until its next turn at the disk
 _KEPT = "The context was interrupted, and keeps its state."
 _LOST = "The context's interpreter ended, and its state is lost; the next call starts a fresh one."
 _FRESH = "This context is fresh, so set its state up again. The last one of this name "
@@ -106,6 +107,7 @@ class Context(Job):
     async def run(self, cell: orders.Cell, sink: Sink, attempt: Attempt) -> Verdict:
         jail, report = self.jail, None
         was_used, self.used, jail.saved = self.used, True, None
+        jail.was_paused.clear()  # while it was idle, which nobody noticed
         try:
             with trio.move_on_after(attempt.timeout) as deadline:
                 await jail.tell(cell)
@@ -144,6 +146,9 @@ class Context(Job):
         """Give the cell a moment to stop, so that the state survives; failing that, kill the jail."""
         report = None
         for _ in range(_INTERRUPTS):
+            with trio.move_on_after(_TURN_PATIENCE_SECONDS, shield=True):
+                while self.jail.pauses and not self.jail.ended_by:
+                    await trio.sleep(0.05)
             with trio.move_on_after(_INTERRUPT_SECONDS, shield=True):
                 await self.jail.tell(orders.Interrupt())
                 report = await self.jail.watch(sink)

@@ -9,9 +9,8 @@ from jaild.supervisor.sessions.admission import Admission, Queue, Ticket
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Flavor, Standbys
+from jaild.supervisor.sessions.writers import Need
 from jaild.supervisor.storage.volume import Volume
-
-_QUEUES = {Kind.CALL: Queue.CALLS, Kind.TRANSFER: Queue.TRANSFERS}
 
 
 class Leases:
@@ -23,40 +22,32 @@ class Leases:
     @asynccontextmanager
     async def lease(
         self,
-        session: Presence,
+        user: Presence,
         kind: Kind,
         label: str,
-        wanted: Flavor | AbstractAsyncContextManager[Volume],
+        flavor: Flavor,
         *,
         lasting: bool = True,
         ports: tuple[int, ...] = (),
-        exempt: bool = False,
     ) -> AsyncIterator[Jail]:
-        """`wanted` is a flavor of jail for code, or the way to a private volume for a transfer.
-
-        Lasting work may be idle for hours, so it holds a place only until it has its jail. `exempt` work needs none.
-        """
+        """For code. Lasting work may be idle for hours, so it holds a place only until it has its jail."""
+        session = user if isinstance(user, Session) else None
         async with AsyncExitStack() as stack:
-            with session.until_stopped():
-                claim = None
-                if isinstance(session, Session) and isinstance(wanted, Flavor):
-                    claim = await stack.enter_async_context(session.writing())
-                ticket = None if exempt else await self._place(stack, session, _QUEUES.get(kind, Queue.RESIDENTS))
-                if isinstance(wanted, Flavor):
-                    jail = await self._for_code(stack, session, kind, wanted)
-                else:
-                    assert isinstance(session, Session)
-                    if ticket:  # before it waits for the disk
-                        self._admission.rest(ticket)
-                    jail = await session.build(kind, await stack.enter_async_context(wanted))
+            with user.until_stopped():
+                claim = await stack.enter_async_context(session.writing()) if session else None
+                ticket = await self._place(stack, user, Queue.CALLS if kind is Kind.CALL else Queue.RESIDENTS)
+                if session:
+                    await session.worker.start()
+                jail = await self._standbys.take(user, flavor)
+                if kind is Kind.CALL:
+                    stack.callback(self._standbys.replenish, user, flavor)
                 stack.callback(self._jails.discard, jail)
             jail.assign(kind, label)
-            if claim and isinstance(session, Session):
-                claim.awaited = not lasting
-                claim.cover(jail)
-                if jail.link:
-                    jail.link.start(session.workspace.id, ports)
-            if ticket and lasting:
+            if claim:
+                claim.cover(jail, Need.IDLE if kind is Kind.CONTEXT else Need.JOB if lasting else Need.CALL)
+            if session and jail.link:
+                jail.link.start(session.workspace.id, ports)
+            if lasting:
                 self._admission.rest(ticket)
             yield jail
 
@@ -68,15 +59,21 @@ class Leases:
                 await self._place(stack, session, Queue.RESIDENTS)
             yield
 
-    async def _place(self, stack: AsyncExitStack, session: Presence, queue: Queue) -> Ticket:
-        ticket = await self._admission.enter(session.who, session.policy.limits, queue)
+    @asynccontextmanager
+    async def for_a_transfer(
+        self, session: Session, label: str, volume: AbstractAsyncContextManager[Volume], *, root: bool
+    ) -> AsyncIterator[Jail]:
+        """`volume` is the way to a private one, and may wait for the disk. Root waits for no turn."""
+        async with AsyncExitStack() as stack:
+            with session.until_stopped():
+                if not root:
+                    self._admission.rest(await self._place(stack, session, Queue.TRANSFERS))
+                jail = await session.build(Kind.TRANSFER, await stack.enter_async_context(volume))
+                stack.callback(self._jails.discard, jail)
+            jail.assign(Kind.TRANSFER, label)
+            yield jail
+
+    async def _place(self, stack: AsyncExitStack, user: Presence, queue: Queue) -> Ticket:
+        ticket = await self._admission.enter(user.who, user.policy.limits, queue)
         stack.callback(self._admission.leave, ticket)
         return ticket
-
-    async def _for_code(self, stack: AsyncExitStack, session: Presence, kind: Kind, flavor: Flavor) -> Jail:
-        if isinstance(session, Session):
-            await session.worker.start()
-        jail = await self._standbys.take(session, flavor)
-        if kind is Kind.CALL:
-            stack.callback(self._standbys.replenish, session, flavor)
-        return jail

@@ -12,9 +12,10 @@ from jaild.protocol.envelope import Chunk, Refusal
 from jaild.protocol.identity import Who
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.jail import Jail
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import Session
+from jaild.supervisor.sessions.writers import BURST
 from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Index
 from jaild.supervisor.storage.volume import Volume
@@ -41,7 +42,7 @@ class Transfers:
         self._index.require(who)
         async with (
             self._session(who, root) as session,
-            self._leases.lease(session, Kind.TRANSFER, "export", self._copy_of(session), exempt=root) as jail,
+            self._leases.for_a_transfer(session, "export", self._copy_of(session), root=root) as jail,
         ):
             return await _attend(jail, client, session, root)
 
@@ -64,11 +65,12 @@ class Transfers:
                     nonlocal draft
                     if image and not replace:
                         await _require_empty(await session.mount(), who)
-                    draft = await drafts.enter_async_context(self._images.blank(workspace.id, quota))
+                    leaving = 0 if root else min(quota, BURST)  # a stalled import must not stop others from writing
+                    draft = await drafts.enter_async_context(self._images.blank(workspace.id, quota, leaving))
                     async with self._images.mounted(draft, workspace.uid) as volume:
                         yield volume
 
-                async with self._leases.lease(session, Kind.TRANSFER, "import", blank(), exempt=root) as jail:
+                async with self._leases.for_a_transfer(session, "import", blank(), root=root) as jail:
                     notes = await _attend(jail, client, session, root, quota)
             async with self._sessions.shut_out(who):
                 if self._index.find(who) != workspace:

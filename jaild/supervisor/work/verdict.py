@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from jaild.errors import JaildError
@@ -11,6 +12,7 @@ from jaild.protocol.envelope import Refusal
 from jaild.protocol.orders import Finished, Report
 from jaild.protocol.results import Status, Usage, signal_name
 from jaild.supervisor.cgroups.interface import Counters
+from jaild.supervisor.cgroups.memory import has_reached
 from jaild.supervisor.jails.jail import Jail, Kind, Shortage
 from jaild.supervisor.storage.volume import Volume
 
@@ -80,15 +82,23 @@ def timeout_note(jail: Jail, attempt: Attempt) -> str:
 
 
 def memory_cause(jail: Jail, limits: Limits) -> str:
-    """Of a kill by the kernel, which does not say whose limit it was. A jail that never got near its own is clear."""
-    counters = jail.counters()
-    clear = counters.oom_kills and counters.peak_is_exact and counters.peak_memory < limits.memory * 15 // 16
-    if limits.user_memory and (clear or limits.user_memory <= limits.memory):
-        limit = f"the {limits.user_memory} memory limit for all of this user's jails together (user_memory)"
+    """Of a kill by the kernel, which does not say whose limit it was. One that was never neared is ruled out."""
+    counters, shared = jail.counters(), limits.user_memory
+    own = not (counters.oom_kills and counters.peak_is_exact and counters.peak_memory < limits.memory * 15 // 16)
+    if shared and has_reached(jail.user.group.directory, shared):
+        limit = f"the {shared} memory limit for all of this user's jails together (user_memory)"
+        limit += f", or at the {limits.memory} for one (memory)" if own and limits.memory < shared else ""
         return f"was killed at {limit}; use less at once, or end other jobs and contexts with stop_job."
-    if clear:
+    if not own:
         return "was killed because the host ran out of memory for all of its jails ([host] memory); retry in a minute."
     return f"was killed at the {limits.memory} memory limit, which counts /tmp too; process the data in chunks."
+
+
+def _tasks_note(jail: Jail, limits: Limits) -> str:
+    with suppress(OSError):
+        if jail.group.peak_tasks() < limits.tasks:
+            return "The host ran out of tasks for all of its jails ([host] tasks); start fewer, or retry in a minute."
+    return f"The limit of {limits.tasks} tasks (processes and threads) was reached; start fewer at once."
 
 
 def pause_notes(jail: Jail) -> list[str]:
@@ -98,7 +108,7 @@ def pause_notes(jail: Jail) -> list[str]:
 
 
 def _notes(jail: Jail, status: Status, report: Finished, attempt: Attempt, refused_forks: bool) -> list[str]:
-    what, limits, notes = attempt.what, attempt.limits, []
+    what, limits, notes = attempt.what, attempt.limits, pause_notes(jail)
     if jail.cause:
         notes.append(f"{what} {jail.cause}")
     elif status == "timeout":
@@ -107,10 +117,8 @@ def _notes(jail: Jail, status: Status, report: Finished, attempt: Attempt, refus
         notes.append(f"{what} was stopped at the {limits.output} output limit; print less, or write to a file.")
     elif status == "cancelled":
         notes.append(f"{what} was stopped on request, or because its session ended. Files are kept.")
-    notes += pause_notes(jail)
-    jail.was_paused.clear()  # a context's next cell starts afresh
     if refused_forks:
-        notes.append(f"The limit of {limits.tasks} tasks (processes and threads) was reached; start fewer at once.")
+        notes.append(_tasks_note(jail, limits))
     if report.tmp_full:
         notes.append(f"/tmp is full at its {limits.tmp} limit; put large files in the workspace.")
     if report.left_behind and jail.kind is Kind.JOB:

@@ -128,3 +128,18 @@ def test_stop_session_ends_eval_code_too(host, mcp):
         until(lambda: any((jail.user, jail.kind) == (mcp.user, "call") for jail in client.jails()), "the call")
     mcp.call("stop_session").has(stopped=True)
     mcp.finish(request).has(status="cancelled")
+
+
+def test_a_backup_leaves_eval_code_running(few_places):
+    mcp = few_places.mcp()
+    mcp.write("f", "x")
+    mcp.call("stop_session")
+    request = mcp.begin("eval_code", language="sh", code="sleep 4; echo done")
+    few_places.cli("backup", few_places.dir / "backup", check=True)
+    mcp.finish(request).prints("done\n")
+
+
+def test_the_hosts_limit_on_tasks_is_not_blamed_on_the_jail():
+    with Host(SMALL, "[host]\ntasks = 30") as host:
+        program = "import os, time\nfor _ in range(60):\n    if not os.fork(): time.sleep(20); os._exit(0)"
+        host.mcp().python(program).has(status="error").notes("[host] tasks")

@@ -24,6 +24,6 @@ async def purge(call: Call, operation: PurgeUser) -> None:
     """A disabled user stays disabled. Any other starts afresh at their next call, under a new uid."""
     service, who = call.service, call.caller.who(operation)
     with call.trail.audited("user_purge", who):
-        async with service.sessions.shut_out(who):
+        async with service.sessions.shut_out(who, stateless_too=True):
             with trio.CancelScope(shield=True):
                 await delete_discarded(service.index, service.images, service.outputs, await service.index.purge(who))
