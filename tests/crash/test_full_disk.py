@@ -126,13 +126,13 @@ def test_many_writers_fill_a_small_disk_at_once_and_no_acknowledged_write_is_los
 HUGE_WRITE = """
 import mmap, os
 fd = os.open("huge", os.O_WRONLY | os.O_CREAT)
-os.posix_fallocate(fd, 0, 900 << 20)
-os.write(fd, mmap.mmap(-1, 900 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
+os.posix_fallocate(fd, 0, 1800 << 20)
+os.write(fd, mmap.mmap(-1, 1800 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
 """
 
 
 def test_one_write_that_no_pause_can_stop_ends_its_own_jail_and_no_other(tmp_path):
-    with on_a_small_disk(tmp_path, "600M", bounds='disk_reserve = "64MiB"') as host, Blocking(host) as client:
+    with on_a_small_disk(tmp_path, "1100M") as host, Blocking(host) as client:
         client.run("x=1", "bash", context="c")
         result = client.run(HUGE_WRITE, "python", timeout=60)
         assert result.status == "cancelled" and "large write" in " ".join(result.notes)

@@ -21,10 +21,10 @@ from jaild.supervisor.storage.volume import Volume
 STEP = 256 << 20
 BURST = STEP * min(2 * len(os.sched_getaffinity(0)), 32)
 _BURST_SECONDS = 0.2  # the least time in which a burst can be written
-_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.02, 1
+_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.01, 1
 _TURN_SECONDS = 0.5
 _SYNC_SECONDS = 2
-_OVERRUN_NS = 25_000_000  # of CPU time; enough to finish any ordinary write, and too little to write a step
+_OVERRUN = STEP // 8  # more than the rest of any ordinary write
 _OVERRAN = "was stopped in a large write, because the host's disk is nearly full. Ask the operator to free disk space."
 
 
@@ -66,7 +66,7 @@ class Claim:
     need: Need = Need.CALL
     jail: Jail | None = None
     stopping: bool = False  # it was told to pause, and has not been seen to
-    cpu_ns: int | None = None  # when it was first seen going on with no room left
+    first_seen: tuple[int, int] | None = None  # while stopping: the spare room, and its CPU time
 
     def cover(self, jail: Jail, need: Need) -> None:
         self.jail, self.need = jail, need
@@ -74,17 +74,17 @@ class Claim:
 
     def follow(self) -> None:
         if self.jail:
-            self.stopping, self.cpu_ns = not self.workspace.running, None
+            self.stopping, self.first_seen = not self.workspace.running, None
             self.jail.pause(Shortage.DISK, self.stopping)
 
     def end_if_overrunning(self, spare: int) -> None:
         """A pause waits for each system call to return, and one write can be of gigabytes. A kill does not wait."""
         assert self.jail
         self.stopping = not self.jail.is_still()
-        if self.stopping and spare < self.workspace.step:
-            now = self.jail.counters().cpu_ns
-            self.cpu_ns = now if self.cpu_ns is None else self.cpu_ns
-            if now - self.cpu_ns > _OVERRUN_NS:
+        if self.stopping:
+            cpu_ns = self.jail.counters().cpu_ns
+            spare_then, cpu_then = self.first_seen = self.first_seen or (spare, cpu_ns)
+            if spare < min(self.workspace.step // 2, spare_then - _OVERRUN) and cpu_ns > cpu_then:
                 self.jail.end("cancelled", _OVERRAN)
 
 
