@@ -25,7 +25,7 @@ from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained, every, log
 from jaild.supervisor.cgroups.cgroupfs import open_cgroupfs
 from jaild.supervisor.cgroups.interface import Backend
-from jaild.supervisor.cgroups.memory import memory_of
+from jaild.supervisor.cgroups.memory import Meter
 from jaild.supervisor.cgroups.systemd import open_scopes
 from jaild.supervisor.jails.blueprint import Root
 from jaild.supervisor.jails.builder import Jails
@@ -97,14 +97,15 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         index = stack.enter_context(closing(Index(state.index, workspace_uids)))
         audit = await stack.enter_async_context(aclosing(Audit(state.audit, host.audit_log)))
         backend = await stack.enter_async_context(_cgroups(flags.cgroups, state.instance, host))
-        disk = Disk(state.path, host, lambda: memory_of(backend.directory).unwritten)
+        meter = Meter(backend.directory)
+        disk = Disk(state.path, host, lambda: meter.read().unwritten)
         images, writers = Images(state, disk), Writers(disk, host.queue_timeout)
         attach = await stack.enter_async_context(open_network())
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
         outputs = OutputStore(state, disk, host.output_store)
         take_over_logs(outputs)
-        jails = Jails(launcher, backend, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
+        jails = Jails(launcher, backend, meter, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
         admission = Admission(host)
         standbys = Standbys(settings, admission, jails, nursery)
         new_session = partial(Session, settings, images, outputs, writers, jails)
@@ -135,7 +136,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             partial(every, 1, partial(_review, sessions, standbys, outputs)),
             writers.watch,
             writers.settle,
-            MemoryGuard(backend.directory, host.memory, jails, standbys).watch,
+            MemoryGuard(meter, host.memory, jails, standbys).watch,
             partial(every, 0.2, audit.flush),
         ]
         await run_until_stopped(service, chores, signals, flags.embedded)

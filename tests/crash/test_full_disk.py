@@ -132,7 +132,7 @@ os.write(fd, mmap.mmap(-1, 1800 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 
 def test_one_write_that_no_pause_can_stop_ends_its_own_jail_and_no_other(tmp_path):
-    with on_a_small_disk(tmp_path, "1100M") as host, Blocking(host) as client:
+    with on_a_small_disk(tmp_path, "800M", bounds='disk_reserve = "256MiB"') as host, Blocking(host) as client:
         client.run("x=1", "bash", context="c")
         result = client.run(HUGE_WRITE, "python", timeout=60)
         assert result.status == "cancelled" and "large write" in " ".join(result.notes)

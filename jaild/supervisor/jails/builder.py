@@ -17,6 +17,7 @@ from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.base.uids import ScratchUids
 from jaild.supervisor.cgroups.interface import Backend, Resources
+from jaild.supervisor.cgroups.memory import Meter
 from jaild.supervisor.jails import rootfs
 from jaild.supervisor.jails.blueprint import Blueprint, Root
 from jaild.supervisor.jails.jail import REPORT, Jail
@@ -34,10 +35,16 @@ AFTER_THE_REPLY = 0.003
 
 class Jails:
     def __init__(
-        self, launcher: Launcher, backend: Backend, attach: Attach, uids: ScratchUids, nursery: trio.Nursery
+        self,
+        launcher: Launcher,
+        backend: Backend,
+        meter: Meter,
+        attach: Attach,
+        uids: ScratchUids,
+        nursery: trio.Nursery,
     ) -> None:
         self.all: dict[str, Jail] = {}
-        self.users = Users(backend)
+        self._users, self._meter = Users(backend, meter), meter
         self._launcher, self._attach = launcher, attach
         self._uids, self._nursery = uids, nursery
         self._filters = {key: compile_filter(*key) for key in itertools.product(BUILT_IN, (False, True))}
@@ -100,10 +107,11 @@ class Jails:
             undo.callback(self._uids.give_back, uid := blueprint.uid or self._uids.borrow())
             undo.callback((pipes := Pipes(frame_limit, theirs)).close)
             with step("cgroup"):
-                user = self.users.join(blueprint.who, int(limits.user_memory), name)
-                undo.callback(self._nursery.start_soon, contained, self.users.leave, user, name)
+                user = self._users.join(blueprint.who, int(limits.user_memory), name)
+                undo.callback(self._nursery.start_soon, contained, self._users.leave, user, name)
                 group = user.group.create(name, Resources(int(limits.memory), limits.cpus, limits.tasks))
             undo.pop_all()
+        self._meter.jails.add(group.directory)
         self.all[name] = Jail(name, user, uid, group, pipes)
         return self.all[name]
 
@@ -134,9 +142,10 @@ class Jails:
                 try:
                     await jail.group.remove()
                 finally:
-                    await contained(self.users.leave, jail.user, jail.name)
+                    await contained(self._users.leave, jail.user, jail.name)
                     await self._launcher.reap(jail.pid, jail.pidfd)
         finally:
             del self.all[jail.name]
+            self._meter.jails.remove(jail.group.directory)
             jail.gone.set()
             jail.close()

@@ -4,13 +4,14 @@ The kernel would choose by the size of each process, and so kill one large conte
 """
 
 import os
-from contextlib import suppress
+from collections import Counter
 
 import trio
 
 from jaild.policy.sizes import Size
+from jaild.protocol.identity import Who
 from jaild.supervisor.base.tasks import contained
-from jaild.supervisor.cgroups.memory import memory_of
+from jaild.supervisor.cgroups.memory import Meter, memory_of
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.jail import Jail, Shortage
 from jaild.supervisor.sessions.standbys import Standbys
@@ -21,9 +22,9 @@ _DYING_SECONDS = 5
 
 
 class MemoryGuard:
-    def __init__(self, directory: str, limit: Size, jails: Jails, standbys: Standbys) -> None:
-        """`directory` is the cgroup of all jails, where the kernel holds them to `limit` if this is too slow."""
-        self._directory, self._limit, self._jails, self._standbys = directory, limit, jails, standbys
+    def __init__(self, meter: Meter, limit: Size, jails: Jails, standbys: Standbys) -> None:
+        """The kernel holds the jails to `limit` if this is too slow."""
+        self._meter, self._limit, self._jails, self._standbys = meter, limit, jails, standbys
         self._margin = min(limit // 8, 2 << 30)
 
     async def watch(self) -> None:
@@ -33,7 +34,7 @@ class MemoryGuard:
             await trio.sleep(min(max(room / _BYTES_PER_SECOND, _QUICKEST_SECONDS), _SLOWEST_SECONDS))
 
     def _room(self) -> int:
-        return self._limit - self._margin - _held(self._directory)
+        return self._limit - self._margin - self._meter.read().held
 
     async def _make_room(self) -> None:
         self._standbys.give_way()
@@ -63,13 +64,10 @@ class MemoryGuard:
 
     def _victim(self) -> Jail | None:
         """A user whose jail is slow to die may still be the one who holds most, and then nobody else pays."""
-        working = [jail for jail in self._jails.all.values() if jail.kind.at_work]
-        heaviest = max({jail.user for jail in working}, key=lambda user: _held(user.group.directory), default=None)
-        own = (jail for jail in working if jail.user is heaviest and not (jail.ended_by or jail.discarded))
-        return max(own, key=lambda jail: _held(jail.group.directory), default=None)
-
-
-def _held(directory: str) -> int:
-    with suppress(OSError):  # it has ended
-        return memory_of(directory).held
-    return 0
+        held = {jail: memory_of(jail.group.directory).held for jail in self._jails.all.values() if jail.kind.at_work}
+        by_user: Counter[Who] = Counter()
+        for jail, size in held.items():
+            by_user[jail.who] += size
+        heaviest = max(by_user, key=by_user.__getitem__, default=None)
+        own = (jail for jail in held if jail.who == heaviest and not (jail.ended_by or jail.discarded))
+        return max(own, key=held.__getitem__, default=None)
