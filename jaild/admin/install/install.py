@@ -17,7 +17,6 @@ from jaild.admin.install.snapshot import IndexSnapshot
 from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.policy.config import load_config
-from jaild.protocol.identity import DEFAULT_USER
 
 _TRIAL_TENANT = "jaild:install"  # no account can have this name
 _TRIAL_SECONDS = 180
@@ -96,7 +95,6 @@ async def _run_a_jail() -> None:
         try:
             with trio.fail_after(_TRIAL_SECONDS):
                 result = await client.run("echo ready", "sh", scratch=True)
-                await client.purge_user(DEFAULT_USER)
         except trio.TooSlowError:
             raise JaildError("unavailable", f"The new service ran no code within {_TRIAL_SECONDS} seconds.") from None
         except JaildError as error:
