@@ -111,7 +111,7 @@ def dns_queries(data):
 
 
 def terminal_output(data):
-    screen.render(data, 6, 20).encode()
+    screen.render(data, 6, 20).text.encode()
 
 
 def _request(operation):

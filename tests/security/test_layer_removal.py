@@ -125,7 +125,7 @@ LAYERS = {
         [
             Edit(
                 "guest/paths.py",
-                "os.path.commonpath((self.root, self.absolute)) == self.root",
+                'f"{self.absolute}/".startswith(f"{self.root}/")',
                 "self.absolute.startswith(self.root)",
             )
         ],

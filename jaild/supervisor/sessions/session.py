@@ -84,6 +84,9 @@ class Session(Presence):
                 claim = await stack.enter_async_context(self._writers.claim(await self.healthy_volume()))
             yield claim
 
+    async def confirm_writes(self) -> None:
+        await self._writers.confirm(await self.mount())
+
     def notice_abort(self) -> bool:
         """If the workspace's filesystem has aborted, stop the session, so that its next mount repairs it."""
         if self.volume and self.volume.aborted():

@@ -119,6 +119,12 @@ class Writers:
         if not workspace.running:
             raise self._disk.full()
 
+    async def confirm(self, volume: Volume) -> None:
+        """Before work is reported. If something else has taken the room for its writes, find out now."""
+        if not self._plenty and self._disk.spare() < 0:
+            with suppress(OSError):  # it shows as `aborted`
+                await in_thread(volume.sync)
+
     async def watch(self) -> None:
         while True:
             with trio.move_on_after(_SLOWEST_SECONDS) as self._next_look:

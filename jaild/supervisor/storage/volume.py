@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from jaild.linux import loop
 from jaild.linux import syscalls as linux
-from jaild.linux.files import directory, read
+from jaild.linux.files import read
 from jaild.supervisor.base.tasks import log
 from jaild.supervisor.storage import ext4, sparse
 
@@ -31,6 +31,7 @@ class Volume:
             self.quota = os.stat(image).st_size
             self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
             self._errors_at_mount = read(self._errors)
+            self._root = os.open(mount_point, os.O_RDONLY)  # syncfs reports only what failed since this was opened
         except OSError:
             linux.umount2(mount_point, linux.MNT_DETACH)
             raise
@@ -82,12 +83,11 @@ class Volume:
         return self._sync_failed or read(self._errors) != self._errors_at_mount
 
     def sync(self) -> None:
-        with directory(self.mount_point) as fd:
-            try:
-                linux.syncfs(fd)
-            except OSError:
-                self._sync_failed = True
-                raise
+        try:
+            linux.syncfs(self._root)
+        except OSError:
+            self._sync_failed = True
+            raise
 
     def unmount(self) -> None:
         try:
@@ -97,5 +97,7 @@ class Volume:
                 log.error("%s had write errors, and will be checked before its next use", self.image)
                 ext4.mark_suspect(self.image)
         finally:
+            root, self._root = self._root, -1
+            os.close(root)
             linux.umount2(self.mount_point, linux.MNT_DETACH)
             os.rmdir(self.mount_point)

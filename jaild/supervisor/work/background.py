@@ -102,6 +102,7 @@ class Jobs:
         except JaildError as error:
             job.notes.append(error.message)
             return
+        await job.session.confirm_writes()
         volume = await job.session.mount()
         job.notes += verdict.notes + ([ABORTED] if volume.aborted() else fullness_notes(volume, verdict.status))
         if job.ports or jail.ended_by:  # whoever sees it finished may count on its processes and ports being gone

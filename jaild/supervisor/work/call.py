@@ -61,6 +61,7 @@ class Calls:
             stdout, stderr = await sink.finish()
             notes += verdict.notes + sink.notes()
             if isinstance(session, Session) and session.volume:
+                await session.confirm_writes()
                 notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
                 if session.volume.repaired:  # its last session may have ended with nobody to tell
                     session.volume.repaired = False

@@ -30,7 +30,8 @@ FAULTS = {
 def test_a_sanitizer_passes_a_sound_run_and_reports_a_fault(mcp, language, compiler, sanitizer):
     code, report = FAULTS[sanitizer]
     mcp.write(f"a.{language}", "#include <pthread.h>\n#include <stdlib.h>\n#include <unistd.h>\n" + code)
-    mcp.sh(f"{compiler} -g -fsanitize={sanitizer} a.{language} && ./a.out").prints("").has(stderr="", notes=[])
+    sound = mcp.sh(f"{compiler} -g -fsanitize={sanitizer} a.{language} && ./a.out").prints("").has(stderr="")
+    assert [note[:19] for note in sound["notes"]] == ["Leak checks are off"] * (sanitizer == "address")
     stderr = mcp.sh("./a.out fault")["stderr"]
     assert report in stderr and f"a.{language}:" in stderr
 

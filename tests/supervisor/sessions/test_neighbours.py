@@ -56,6 +56,8 @@ def test_the_user_who_holds_most_loses_a_jail_and_is_told_of_the_hosts_limit(sho
         mcp.python("x = b'x' * (280 << 20)", context="c", user_id="quiet").prints("")
 
     mcp = short_of_memory
+    for user in ("hog", "quiet"):
+        mcp.call("stop_session", user_id=user)
     if grows == "hog":
         grow_the_quiet_user()
     jobs = [hold(mcp, "hog", 150, kind) for _ in range(5)]
@@ -66,8 +68,6 @@ def test_the_user_who_holds_most_loses_a_jail_and_is_told_of_the_hosts_limit(sho
     for result in lost:
         result.has(status="out_of_memory").notes("1 GiB").notes("[host] memory")
     assert len(killed(mcp, "hog", jobs)) <= 2
-    for user in ("hog", "quiet"):
-        mcp.call("stop_session", user_id=user)
 
 
 def test_cached_files_are_not_mistaken_for_a_shortage_of_memory():
