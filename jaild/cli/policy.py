@@ -29,7 +29,7 @@ def command() -> None:
 def check(name: str | None, policy: str | None, config: str | None) -> None:
     """Validate a policy, or jaild.toml with every policy and language file that it names."""
     loaded = _load(name or policy, config)
-    Toolchains(loaded.languages)
+    loaded.check_names(Toolchains(loaded.languages).all)
     click.echo(f"{name or policy or loaded.path or 'default'}: ok")
 
 

@@ -1,12 +1,14 @@
 """jaild.toml: the bounds of the whole service, and who gets which policy."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from jaild import locations
+from jaild.errors import JaildError, quote
 from jaild.policy import tomlfile
 from jaild.policy.load import load_policy
 from jaild.policy.model import Count, Policy, Seconds
@@ -72,6 +74,12 @@ class Config:
 
     def policy_for(self, tenant: str, user: str) -> Policy:
         return self.assigned.get((tenant, user)) or self.assigned.get((tenant, None)) or self.policy
+
+    def check_names(self, languages: Collection[str]) -> None:
+        for policy in (self.policy, *self.assigned.values()):
+            for name in set(policy.system.host_packages).difference(languages):
+                problem = f"no language is called {quote(name)}; {tomlfile.suggestion(name, languages)}"
+                raise JaildError("invalid_config", f"A policy's system.host_packages: {problem}")
 
 
 def load_config(

@@ -15,16 +15,18 @@ class Settings:
         self.host = self.config.host  # fixed until a restart
         self._stamp = languages.stamp()
         self.languages = languages.Languages(self.config.languages)
+        self.config.check_names(self.languages.all)
         self.generation = 0  # whatever was prepared under an earlier one is stale
 
     async def reload(self) -> None:
         try:
             config = await in_thread(self._load)
-            self.languages = await in_thread(languages.Languages, config.languages)
+            found = await in_thread(languages.Languages, config.languages)
+            config.check_names(found.all)
         except JaildError as error:
             log.error("reload refused; the old policies stay in force: %s", error)
             raise JaildError(error.code, f"The old policies stay in force. {error}") from None
-        self.config = config
+        self.config, self.languages = config, found
         self.generation += 1
         log.info("policies reloaded")
         if config.host != self.host:

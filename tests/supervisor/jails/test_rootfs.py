@@ -44,3 +44,6 @@ def test_a_languages_mounts_stand_in_unless_the_policy_keeps_the_hosts(tmp_path)
         host.policy.write_text('[system]\nhost_packages = ["extra"]')
         host.cli("policy", "reload", check=True)
         assert mcp.sh(look)["stdout"].startswith("/")
+        host.policy.write_text('[system]\nhost_packages = ["pyhton"]')
+        for command in (["reload"], ["check", host.policy]):
+            assert "did you mean 'python'?" in host.cli("policy", *command).stderr
