@@ -77,7 +77,7 @@ class UserMethods(Requester):
             changes, result.changes = decode(result.changes, files.Changes), None
             result.files_changed = changes.paths
             if not changes.complete:
-                result.notes.append("filesChanged shows only some of the changes; list_files shows every file.")
+                result.notes.append("filesChanged may show only some of the changes; list_files shows every file.")
         return result
 
     async def session(self, *, user: str | None = None, start: bool = True) -> SessionInfo:

@@ -38,6 +38,7 @@ class Tracker:
         self._directories = Directories(home)
         self._log: OrderedDict[tuple[str, _Kind], int] = OrderedDict()  # when each was last drained, oldest first
         self._whole_since = time.monotonic_ns()  # the log may lack changes from before this
+        self._overflowed = 0  # a scan then misses the files of a renamed directory
 
     def follow_until_readable(self, fd: int) -> None:
         while fd not in select.select([fd, self._fanotify], [], [])[0]:
@@ -49,7 +50,7 @@ class Tracker:
         self._drain()
         found: set[str] = set()
         cached: dict[str, bool] = {}
-        complete = True
+        complete = self._overflowed < request.monotonic_ns
         try:
             for path, since in self._candidates(request):
                 try:
@@ -114,7 +115,7 @@ class Tracker:
                     lost = True
         if lost:
             self._directories.forget()
-            self._whole_since = time.monotonic_ns()
+            self._whole_since = self._overflowed = time.monotonic_ns()
 
     def _events(self) -> Iterator[tuple[int, bool, int, str]]:
         count = 0
@@ -158,4 +159,7 @@ class Tracker:
         self._log[path, kind] = time.monotonic_ns()
         self._log.move_to_end((path, kind))
         if len(self._log) > _LOG_ENTRIES:
-            self._whole_since = max(self._whole_since, self._log.popitem(last=False)[1])
+            (_, dropped), drained = self._log.popitem(last=False)
+            self._whole_since = max(self._whole_since, drained)
+            if dropped == "moved":
+                self._overflowed = max(self._overflowed, drained)

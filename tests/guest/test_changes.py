@@ -77,8 +77,8 @@ def test_a_change_is_found_after_the_kernel_s_queue_overflows(host, mcp):
         until(lambda: pids_of(sleep))
     finally:
         os.kill(pid, signal.SIGCONT)
-    mcp.finish(call).has(filesChanged=["d/e/new"])
-    mcp.sh("echo >d/e/next").has(filesChanged=["d/e/next"])
+    mcp.finish(call).has(filesChanged=["d/e/new"]).notes("only some")
+    mcp.sh("echo >d/e/next").has(filesChanged=["d/e/next"], notes=[])
 
 
 def test_virtual_environments_and_tools_caches_are_left_out(mcp):

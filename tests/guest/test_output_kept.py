@@ -57,3 +57,14 @@ def test_an_npm_script_s_output_survives_exit(mcp):
     mcp.write("a.mjs", FLOOD + "process.exit(0)")
     mcp.write("package.json", '{"scripts": {"a": "node a.mjs"}}')
     mcp.sh("npm run -s a 2>&1 | (sleep 1; wc -c)").prints("2000002\n")
+
+
+def test_a_figure_lost_to_a_time_out_gets_a_note(mcp):
+    code = "from PIL import Image; Image.new('L', (7, 7)).show(); import time; time.sleep(60)"
+    mcp.python(code, timeout_seconds=1).has(status="timeout").notes("figure")
+
+
+def test_replacing_node_s_options_gets_a_note_when_output_is_at_risk(mcp):
+    mcp.write("a.js", FLOOD + "process.exit(0)")
+    mcp.sh("NODE_OPTIONS=--no-warnings node a.js").notes("$NODE_OPTIONS")
+    mcp.sh("NODE_OPTIONS=--no-warnings node -p 1").has(notes=[])

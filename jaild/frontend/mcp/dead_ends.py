@@ -13,6 +13,7 @@ from jaild.frontend.mcp.tool import Invocation
 Advice = Callable[[str, Evidence, SessionInfo], str | None]  # from the line or command that gave it away
 
 _MOST_NOTES = 4
+_LONG_OUTPUT = 8000
 _LOCAL = r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]|::1)"
 _LOCAL_PORT = re.compile(
     rf"{_LOCAL}\W{{1,4}}(?:port\W)?([0-9]{{2,5}})\b|\bport\W{{1,2}}([0-9]{{2,5}})\b|\s:([0-9]{{4,5}})\b"
@@ -143,6 +144,21 @@ def _outdated(_: str, seen: Evidence, session: SessionInfo) -> str:
     )
 
 
+def _killed_after_showing(seen: Evidence) -> bool:
+    killed = seen.status in ("timeout", "output_limit") and seen.exit_code == 137
+    return killed and not seen.job and bool(re.search(r"\.show\(|\b(?:display|(?:gg|bar)?plot|hist)\(", seen.code))
+
+
+def _replaced_node_options(seen: Evidence) -> bool:
+    replaced = "NODE_OPTIONS=" in seen.code and not re.search(r"\$\{?NODE_OPTIONS", seen.code)
+    return replaced and max(len(seen.stdout), len(seen.stderr)) > _LONG_OUTPUT
+
+
+def _java_outgrew_the_jail(seen: Evidence) -> bool:
+    unbounded = seen.status == "out_of_memory" and "-Xmx" not in seen.code
+    return unbounded and any(re.match(r"(?:java|\S*gradlew?) ", words) for words in seen.commands)
+
+
 DEAD_ENDS = (
     DeadEnd(_outdated, fact=lambda seen: seen.context_outdated),
     DeadEnd(
@@ -233,6 +249,27 @@ DEAD_ENDS = (
         "A command was not found. list_languages shows the toolchains, and the operator adds one with `jaild toolchain "
         "install`, or other programs on the host. pip, uv and npm install tools if the policy allows their registry.",
         _missing(r"[\w.+-]+", or_file=False),
+    ),
+    DeadEnd(
+        "Any figure that was shown went with the stopped sandbox. Save figures in the workspace, which keeps them.",
+        fact=_killed_after_showing,
+    ),
+    DeadEnd(
+        "Without jaild's NODE_OPTIONS, Node may drop the end of long output at process.exit. Add to them instead: "
+        'NODE_OPTIONS="$NODE_OPTIONS --flag".',
+        fact=_replaced_node_options,
+    ),
+    DeadEnd(
+        "System.halt drops the lines that Logger has not yet written. Call Logger.flush() before it.",
+        fact=lambda seen: "System.halt" in seen.code and "Logger." in seen.code and "Logger.flush" not in seen.code,
+    ),
+    DeadEnd(
+        "Java drops the single bytes of System.out.write after the last newline. Call System.out.flush() at the end.",
+        fact=lambda seen: "System.out.write(" in seen.code and "flush" not in seen.code and seen.stdout[-1:] != "\n",
+    ),
+    DeadEnd(
+        "From the shell, Java sizes its heap by the host's memory. Pass -Xmx with three quarters of the jail's limit.",
+        fact=_java_outgrew_the_jail,
     ),
 )
 _CUES = {cue for row in DEAD_ENDS for cue in row.signs}

@@ -37,8 +37,11 @@ class Gallery:
         self.described.append({"path": path, "width": image.width, "height": image.height})
 
 
-async def of_run(call: Invocation, run: RunResult) -> Gallery:
-    """The figures that a run showed, then the image files that it wrote."""
+async def of_run(call: Invocation, run: RunResult, *, every_file: bool) -> Gallery:
+    """The figures that a run showed, then the image files that it wrote.
+
+    Without `every_file`, files are shown only if all fit: a command that makes many is likely unpacking or building.
+    """
     gallery = Gallery()
     for figure in run.figures:
         if size := _png_size(figure):
@@ -47,6 +50,8 @@ async def of_run(call: Invocation, run: RunResult) -> Gallery:
             gallery.notes.append("A figure was damaged, and is not shown. Call plt.show() again.")
     changed = run.files_changed or []
     pending = [path for path in changed if path.lower().endswith(_SHOWN)]
+    if not every_file and (len(pending) > MAX_FIGURES or run.status == "cancelled"):
+        return gallery
     tries = 0 if run.status == "cancelled" else 2 * MAX_FIGURES  # a read would start the session that was just stopped
     while pending and tries and len(gallery.blocks) < MAX_FIGURES:
         path, tries = pending.pop(0), tries - 1
@@ -61,7 +66,7 @@ async def of_run(call: Invocation, run: RunResult) -> Gallery:
     if pending:
         why = "The call was cancelled" if run.status == "cancelled" else f"A call shows at most {MAX_FIGURES} images"
         gallery.notes.append(f"{why}, so use read_file to see {_named(pending)}.")
-    if others := [path for path in changed if path.lower().endswith(_NOT_SHOWN)]:
+    if every_file and (others := [path for path in changed if path.lower().endswith(_NOT_SHOWN)]):
         gallery.notes.append(f"Saved, but not in a format that can be shown: {_named(others)}. To see one, make a PNG.")
     return gallery
 

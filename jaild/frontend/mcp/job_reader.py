@@ -22,6 +22,9 @@ _SCREEN = 16_000
 _OTHER_FIELDS = 300
 _LONGEST_CHARACTER = 4
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
+_JOBS_REMEMBERED = 4096
+
+_delivered: dict[str, int] = {}  # by job, where the furthest page that this process has served ends
 
 
 def cursor_at(job_id: str, offset: int) -> str:
@@ -113,6 +116,14 @@ class JobReader:
             new = await self._extend(deadline - trio.current_time())
         self._matched, self._must_show = True, self._end - len(new) + used
 
+    def note_unread(self) -> None:
+        """For a reader that starts where the caller did not choose."""
+        if (read := _delivered.get(self._id, 0)) < self._asked:
+            self.notes.append(
+                f"{self._asked - read} bytes of output from before this input are not shown; read_job with cursor "
+                f"{cursor_at(self._id, read)} has them."
+            )
+
     async def skip_to_last_page(self) -> None:
         if self._job.end - self._start > self._page_size:
             self._start, self._data = self._job.end - self._page_size, b""
@@ -130,6 +141,9 @@ class JobReader:
         spare = room.RESULT - room.NOTES - _OTHER_FIELDS - room.cost(extras)
         data = await self._cut_page(spare)
         output, end, more = await self._without_overdrawn(job, data, spare) or self._decode(job, data)
+        _delivered[job.id] = max(end, _delivered.pop(job.id, 0))
+        if len(_delivered) > _JOBS_REMEMBERED:
+            del _delivered[next(iter(_delivered))]
         command = self._call.arguments.get("command", job.command)  # the job's own record is shortened
         seen = Evidence(command, True, job.status, job.exit_code, output, job=job)
         notes = job.notes + await dead_ends.notes(self._call, seen) + self.notes + self._gap_notes(more)

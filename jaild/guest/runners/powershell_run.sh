@@ -1,9 +1,9 @@
-# SOURCE PWSH...: run the script. Under -File, `exit` drops the objects that wait to be laid out as a table.
-source=$1
+# SOURCE PWSH...: run the script. Under -File, tables are cut at 80 columns, and `exit` drops the objects that wait to
+# be laid out as one.
+export JAILD_SCRIPT="$1"
 shift
-grep -qiw exit "$source" || exec "$@" -File "$source"
 
 feed=
-! grep -qiw '[$]input' "$source" || feed='$input |'
-export JAILD_SCRIPT="$source"
-exec "$@" -Command "$feed"' & $env:JAILD_SCRIPT | Out-Default; if (-not $?) { exit ($LASTEXITCODE ? $LASTEXITCODE : 1) }'
+! grep -qiw '[$]input' "$JAILD_SCRIPT" || feed='$input |'
+exec "$@" -Command "$feed"' & $env:JAILD_SCRIPT | Out-String -Stream -Width 4096
+if (-not $?) { exit ($LASTEXITCODE ? $LASTEXITCODE : 1) }'

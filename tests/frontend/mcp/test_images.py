@@ -90,3 +90,10 @@ def test_decoding_runs_nothing_from_the_workspace(mcp):
     upload(mcp, "a.png", png(1, 1))
     assert mcp.read("a.png").images
     mcp.read("ran").refused(code="not_found")
+
+
+def test_a_command_s_few_image_files_are_shown_and_a_tree_of_them_is_only_listed(mcp):
+    upload(mcp, "a.png", png(3, 2))
+    assert sizes(mcp.sh("cp a.png chart.png")) == [(3, 2)]
+    assert not mcp.sh("touch logo.svg; for n in {1..5}; do cp a.png $n.png; done").has(notes=[]).images
+    mcp.sh("touch logo.svg").has(notes=[])

@@ -41,3 +41,20 @@ def test_rs_plots_are_shown_and_those_past_the_limit_are_counted(mcp):
 def test_a_plot_that_r_saves_is_where_it_was_put(mcp):
     mcp.code("r", "pdf('kept.pdf'); plot(1)").has(filesChanged=["kept.pdf"])
     mcp.code("r", "png('/tmp/lost.png'); plot(1)").notes("/tmp/lost.png")
+
+
+def test_powershell_keeps_every_column_of_a_wide_table(mcp):
+    code = "[pscustomobject]@{ a = 'x' * 300; b = 'last' }"
+    assert mcp.code("powershell", code).has(status="ok")["stdout"].split()[-2:] == ["x" * 300, "last"]
+
+
+def test_output_that_a_runtime_leaves_unflushed_gets_a_note(mcp):
+    mcp.code("elixir", 'require Logger; Logger.error("a"); System.halt(0)').notes("Logger.flush")
+    java = "class A { public static void main(String[] a) { System.out.write(65); %s } }"
+    mcp.code("java", java % "").notes("flush")
+    mcp.code("java", java % "System.out.flush();").prints("A").has(notes=[])
+
+
+def test_java_that_outgrows_the_jail_from_the_shell_is_told_its_flag(mcp):
+    mcp.write("A.java", "class A { public static void main(String[] a) { var b = new long[170_000_000]; } }")
+    mcp.sh("java -XX:MaxRAM=16g A.java").has(status="out_of_memory").notes("-Xmx")

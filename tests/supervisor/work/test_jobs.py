@@ -47,6 +47,13 @@ def test_a_job_reports_both_streams_in_order_and_its_exit_code(mcp):
     assert not job.is_error and "screen" not in job
 
 
+def test_input_says_where_the_unread_output_before_it_is(mcp):
+    job = start(mcp, "echo one; until [ -e go ]; do sleep .02; done; echo two; touch said; cat", wait_for="one")
+    mcp.sh("touch go; until [ -e said ]; do sleep .02; done")
+    mcp.call("write_job", job_id=job["jobId"], input="a\n", wait_for="a\n").has(output="a\n").notes(job["nextCursor"])
+    mcp.call("write_job", job_id=job["jobId"], input="b\n", wait_for="b\n").has(output="b\n", notes=[])
+
+
 def test_a_cursor_gives_only_what_is_new_and_can_be_used_again(mcp):
     job = start(mcp, "echo one; read; echo two; read", wait_for="one").has(status="running", exitCode=None)
     mcp.call("read_job", job_id=job["jobId"], cursor=job["nextCursor"]).has(output="", nextCursor=job["nextCursor"])

@@ -29,8 +29,8 @@ _JOB_FIELDS = fields(
 )
 
 
-async def _follow(call: Invocation, job_id: str, offset: int, default_wait: float = 0) -> Outcome:
-    reader, text = JobReader(call, job_id, offset), call.arguments.get("wait_for")
+async def _follow(call: Invocation, reader: JobReader, default_wait: float = 0) -> Outcome:
+    text = call.arguments.get("wait_for")
     seconds = call.arguments.get("wait_seconds", _WAIT_FOR_SECONDS if text else default_wait)
     longest = min(MAX_WAIT, call.options.max_timeout or MAX_WAIT)
     if call.arguments.get("wait_seconds", 0) > longest:
@@ -52,19 +52,21 @@ async def _start_job(call: Invocation) -> Outcome:
         terminal=TERMINAL_SIZE if given.get("pty") else None,
         ports=tuple(given.get("ports", ())),
     ) as job:
-        return await _follow(call, job.id, 0)
+        return await _follow(call, JobReader(call, job.id, 0))
 
 
 async def _read_job(call: Invocation) -> Outcome:
     job_id, cursor = call.arguments["job_id"], call.arguments.get("cursor")
-    return await _follow(call, job_id, offset_of(job_id, cursor) if cursor else 0)
+    return await _follow(call, JobReader(call, job_id, offset_of(job_id, cursor) if cursor else 0))
 
 
 async def _write_job(call: Invocation) -> Outcome:
     given = call.arguments
     call.options.require_execution(None)
     before = await call.client.write_job(given["job_id"], given["input"], user=call.user, eof=given.get("eof", False))
-    return await _follow(call, before.id, before.end, _ANSWER_SECONDS)
+    reader = JobReader(call, before.id, before.end)
+    reader.note_unread()
+    return await _follow(call, reader, _ANSWER_SECONDS)
 
 
 async def _stop_job(call: Invocation) -> Outcome:

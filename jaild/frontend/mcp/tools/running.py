@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from jaild.client import RunResult
 from jaild.frontend.mcp import cell_order, dead_ends, images, room
 from jaild.frontend.mcp.evidence import Evidence
@@ -13,7 +11,7 @@ from jaild.frontend.mcp.shortening import SAVE_OVER, SAVE_SCRATCH_OVER, shorten
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
 
 _SHELLS = ("bash", "sh")
-_HIDDEN_IMAGES = "If you cannot see this result's images, run the code with execute_code, which every client shows."
+_HIDDEN_IMAGES = "If you cannot see this result's images, use execute_code or read_file, which every client shows."
 _IMAGE_PATH = 500
 
 COMMAND = Parameter("string", "Passed to bash as written; it may span lines.", required=True)
@@ -65,7 +63,7 @@ async def _report(
         context_outdated=run.context_outdated,
         scratch=scratch,
     )
-    gallery = await images.of_run(call, run if shows_files else msgspec.structs.replace(run, files_changed=None))
+    gallery = await images.of_run(call, run, every_file=shows_files)
     result["notes"] = run.notes + await dead_ends.notes(call, seen) + gallery.notes
     if gallery.blocks:
         result["images"] = [
