@@ -144,6 +144,10 @@ def _outdated(_: str, seen: Evidence, session: SessionInfo) -> str:
     )
 
 
+def _is_a_script(seen: Evidence) -> bool:
+    return not (seen.is_shell or seen.context)
+
+
 def _killed_after_showing(seen: Evidence) -> bool:
     killed = seen.status in ("timeout", "output_limit") and seen.exit_code == 137
     return killed and not seen.job and bool(re.search(r"\.show\(|\b(?:display|(?:gg|bar)?plot|hist)\(", seen.code))
@@ -233,6 +237,12 @@ DEAD_ENDS = (
         dict.fromkeys(("Read-only file system", "read-only file system"), ""),
     ),
     DeadEnd(
+        "/tmp starts empty in each call, job and context, and there is no /mnt. Your files last in the workspace: use "
+        "~ or a relative path.",
+        dict.fromkeys(("No such file", "no such file"), r"""(?:^|[\s'"‘])/(?:tmp|mnt)/"""),
+        only=lambda seen: not seen.scratch and ("/tmp/" in seen.code or "/mnt/" in seen.code),
+    ),
+    DeadEnd(
         "There is no display. Use the program's headless mode, or write an image to the workspace and read_file it.",
         dict.fromkeys(("no $DISPLAY", "t open display", "t connect to display", "Missing X server", "HeadlessExc"), ""),
     ),
@@ -243,7 +253,20 @@ DEAD_ENDS = (
     ),
     DeadEnd(
         "The program wanted more input. Pass `stdin`, or talk to it with start_job and write_job.",
-        {"EOF when reading a line": "^EOFError"},
+        {"EOF when reading a line": "^EOFError", "BdbQuit": r"^bdb\.BdbQuit"},
+    ),
+    DeadEnd(
+        "display, top-level await, %magics and !commands need a notebook. Run the code with execute_code and any "
+        "`context`.",
+        {"name 'display' is not": "^NameError", "name 'get_ipython' is not": "^NameError", "'await' outside f": "^Syn"},
+        only=_is_a_script,
+        fact=lambda seen: _is_a_script(seen) and bool(re.search(r"(?m)^ +[!%].*\n +\^+\nSyntaxError", seen.stderr)),
+    ),
+    DeadEnd("There are no widgets. Import tqdm from tqdm.auto instead.", {"IProgress not found": "^ImportError"}),
+    DeadEnd(
+        "`uv pip` needs a virtual environment: run `uv venv` first. To add a package for execute_code, use plain `pip "
+        "install`.",
+        {"No virtual environment found": "^error: ", "due to the `--system` flag": "^hint: "},
     ),
     DeadEnd(
         "A command was not found. list_languages shows the toolchains, and the operator adds one with `jaild toolchain "

@@ -133,3 +133,20 @@ def test_only_a_bounded_part_of_hostile_text_is_judged(text):
     seen = Evidence(text * (1 << 20), True, "timeout", 1, text * (1 << 20), f"x{text}\n" * (1 << 18))
     assert all(len(line) <= 600 for _, lines in dead_ends._met(seen) for line in lines)
     assert len(list(seen.complaints(text))) <= 20
+
+
+@pytest.mark.parametrize("code", ["display(1)", "await f()", "!ls", "x = 1\n%matplotlib inline"])
+def test_a_notebook_habit_in_a_script_is_sent_to_a_context(mcp, code):
+    mcp.python(code).has(status="error").notes("`context`")
+
+
+def test_a_breakpoint_and_uv_without_an_environment_get_their_notes(mcp):
+    mcp.python("breakpoint()\nx = 1").notes("write_job")
+    mcp.sh("uv pip install --offline six").notes("uv venv")
+    mcp.python("x = (1 % ]").has(status="error", notes=[])
+
+
+def test_a_file_sought_outside_the_workspace_gets_a_note(mcp):
+    mcp.sh("cat /tmp/earlier.csv").notes("starts empty")
+    mcp.python("open('/mnt/data/a.csv', 'w')").notes("workspace")
+    mcp.sh("cat my/tmp/a").has(notes=[])
