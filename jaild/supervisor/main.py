@@ -133,7 +133,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             "jaild %s is starting on %s, with limits through %s", __version__, settings.config.socket, backend.name
         )
         chores: list[Chore] = [
-            partial(every, 1, partial(_review, sessions, standbys, outputs)),
+            partial(every, 1, partial(_review, sessions, standbys, outputs, meter)),
             writers.watch,
             writers.settle,
             MemoryGuard(meter, host.memory, jails, standbys).watch,
@@ -142,9 +142,9 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         await run_until_stopped(service, chores, signals, flags.embedded)
 
 
-async def _review(sessions: Sessions, standbys: Standbys, outputs: OutputStore) -> None:
+async def _review(sessions: Sessions, standbys: Standbys, outputs: OutputStore, meter: Meter) -> None:
     sessions.stop_idle()
-    standbys.review()
+    standbys.review(meter.read().held)
     await outputs.expire()
 
 

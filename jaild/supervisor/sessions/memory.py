@@ -37,24 +37,25 @@ class MemoryGuard:
         return self._limit - self._margin - self._meter.read().held
 
     async def _make_room(self) -> None:
-        self._standbys.give_way()
+        self._standbys.give_way(self._margin // 8)  # enough for a few quiet users not to notice
         if await self._await_the_dying() and (victim := self._victim()):
             cause = (
                 f"was killed because the host's {self._limit} of memory for all jails ([host] memory) ran out, and "
                 "this user held the most of it. Use less at once, or end other jobs and contexts with stop_job."
             )
             victim.end("out_of_memory", cause)
-            await self._await_the_dying()
+            await self._await_the_dying(victim.who)
 
-    async def _await_the_dying(self) -> bool:
-        """Returns whether memory is still short. If it goes on shrinking meanwhile, everyone else is paused."""
+    async def _await_the_dying(self, heaviest: Who | None = None) -> bool:
+        """Returns whether memory is still short. Meanwhile `heaviest` is paused, and everyone if it gets worse."""
         dying = [jail for jail in self._jails.all.values() if jail.discarded or jail.ended_by]
-        paused: list[Jail] = []
+        paused: set[Jail] = set()
         try:
             with trio.move_on_after(_DYING_SECONDS):
                 while (room := self._room()) < 0 and not all(jail.gone.is_set() for jail in dying):
-                    if room < -self._margin // 4 and not paused:
-                        for jail in (paused := [jail for jail in self._jails.live() if jail.kind.at_work]):
+                    for jail in self._jails.live():
+                        if jail.kind.at_work and (jail.who == heaviest or room < -self._margin // 3):
+                            paused.add(jail)
                             jail.pause(Shortage.MEMORY)
                     await trio.sleep(_QUICKEST_SECONDS / 2)
         finally:

@@ -112,13 +112,9 @@ class Standbys:
             self._drop(standby)
         self._by_session.pop(session, None)
 
-    def review(self) -> None:
-        """Measure what has changed, and give way to the jails that are at work."""
-        host, now, working = self._settings.host, trio.current_time(), 0
-        for jail in self._jails.all.values():
-            if jail.kind.at_work:
-                with suppress(OSError):
-                    working += jail.group.load()[0]
+    def review(self, held: int) -> None:
+        """Measure what has changed, and give way to the jails that are at work. All jails together have `held`."""
+        host, now, working = self._settings.host, trio.current_time(), max(0, held - self._memory)
         for session, own in self._by_session.items():
             for standby in list(own.values()):
                 if standby.generation != self._settings.generation:
@@ -131,10 +127,10 @@ class Standbys:
         self._budget = min(host.standby_memory, (host.memory - working) // 2)
         self._shrink_to(self._budget)
 
-    def give_way(self) -> None:
-        """Drop them all, and build none until the next review."""
-        self._budget = 0
-        self._shrink_to(0)
+    def give_way(self, budget: int) -> None:
+        """Until the next review."""
+        self._budget = min(self._budget, budget)
+        self._shrink_to(self._budget)
 
     def _shrink_to(self, memory: int) -> None:
         for own in self._by_session.values():
