@@ -94,7 +94,9 @@ class Init:
     def _run(self, order: orders.Start) -> orders.Finished:
         self._enter(order.working_directory)
         path = self._place(order.source, order.source.name)
-        env = {name: value.replace("{source}", path) for name, value in order.env.items()}
+        env = order.env
+        if "{source}" in "".join(env.values()):
+            env = {name: value.replace("{source}", path) for name, value in env.items()}
         if order.merge_output:
             self._streams.merge()
         if order.terminal:

@@ -36,11 +36,12 @@ class Leavings:
 
     def collect(self, context_lives: bool) -> tuple[list[bytes], list[str]]:
         """The figures and the notes."""
-        figures, notes = _take_figures()
+        figures, notes = _take_figures() if os.access(_FIGURES, os.F_OK) else ([], [])
         if files := self.new_files():
             notes.append(self._loss(files, context_lives))
-        lines = _take(_NOTES, MAX_NOTES * MAX_NOTE * 4).decode(errors="replace").splitlines()
-        return figures, [note[:MAX_NOTE] for note in dict.fromkeys(notes + lines) if note][:MAX_NOTES]
+        if os.access(_NOTES, os.F_OK):
+            notes += _take(_NOTES, MAX_NOTES * MAX_NOTE * 4).decode(errors="replace").splitlines()
+        return figures, [note[:MAX_NOTE] for note in dict.fromkeys(notes) if note][:MAX_NOTES]
 
     def new_files(self) -> list[str]:
         """Some of those that have appeared since the last time, which are all known from now on."""

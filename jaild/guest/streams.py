@@ -61,7 +61,7 @@ class Streams:
         return ready
 
     def drain(self) -> None:
-        for fd in self._outputs:
+        for fd in select.select(list(self._outputs), [], [], 0)[0]:
             room = _LARGEST_PIPE
             while room > 0 and (copied := self._copy(fd)):
                 room -= copied

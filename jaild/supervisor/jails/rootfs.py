@@ -4,6 +4,7 @@ import glob
 import importlib.util
 import marshal
 import os
+import stat
 from pathlib import Path
 
 from jaild import locations
@@ -11,7 +12,18 @@ from jaild.errors import JaildError
 from jaild.policy.network import NetworkPolicy
 from jaild.protocol.orders import CODE_DIRECTORY, OUTPUT_DIRECTORY
 from jaild.supervisor.jails.blueprint import Blueprint, Root
-from jaild.supervisor.launcher.spec import INSIDE_ID, Bind, Directory, File, Filesystem, Hide, Mount, Symlink, Tree
+from jaild.supervisor.launcher.spec import (
+    INSIDE_ID,
+    Bind,
+    Cover,
+    Directory,
+    File,
+    Filesystem,
+    Hide,
+    Mount,
+    Symlink,
+    Tree,
+)
 
 TRUSTED_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 ADDED_CERTIFICATES = "/etc/jaild-ca.crt"
@@ -56,7 +68,11 @@ _TELLTALES = (
     *("acpi", "asound", "bus", "cmdline", "config.gz", "diskstats", "fs", "interrupts", "iomem", "irq", "kallsyms"),
     *("kcore", "key-users", "keys", "latency_stats", "modules", "partitions", "sched_debug", "scsi", "timer_list"),
 )
-_MASKED = [Hide(path) for name in _TELLTALES if os.path.exists(path := f"/proc/{name}")]
+_MASKED = [
+    Cover(path, "/var/empty" if os.path.isdir(path) else "/dev/null")
+    for name in _TELLTALES
+    if os.path.exists(path := f"/proc/{name}")
+]
 
 
 def shared_plan(root: Root) -> list[Mount]:
@@ -72,9 +88,12 @@ def shared_plan(root: Root) -> list[Mount]:
             plan.append(Bind(path, path))
     named = {path for each in root.paths for path in glob.glob(each)}
     shown = {path: path for path in _outermost({*_HOST_PATHS, *named})} | _stand_ins(root)
-    plan += [Bind(target, source) for target, source in sorted(shown.items()) if os.path.exists(source)]
+    # Every jail pays for each mount, so a single file of /etc is copied instead.
+    copies = {target: source for target, source in shown.items() if _is_public_setting(target, source)}
+    bound = sorted(shown.items() - copies.items())
+    plan += [Bind(target, source) for target, source in bound if os.path.exists(source)]
     plan += [Hide(path) for path in _MAY_HOLD_CREDENTIALS]
-    copies = {path: path for path in _COPIED} | {
+    copies |= {path: path for path in _COPIED} | {
         f"/jaild/{path.relative_to(locations.RUNNERS)}": str(path)
         for path in Path(locations.RUNNERS).rglob("*")
         if "__pycache__" not in path.parts
@@ -95,6 +114,12 @@ def _stand_ins(root: Root) -> dict[str, str]:
         if os.path.exists(source) and not (in_usr and root.system):
             found |= dict.fromkeys(glob.glob(pattern) or ([] if in_usr or "*" in pattern else [pattern]), source)
     return found
+
+
+def _is_public_setting(target: str, source: str) -> bool:
+    """A copy has the mode 644, so its source must have it too."""
+    is_setting = target.startswith("/etc/") and os.path.isfile(source)
+    return is_setting and stat.S_IMODE(os.stat(source).st_mode) == 0o644 and os.path.getsize(source) < 1 << 16
 
 
 def _meminfo(limit: int) -> bytes:
@@ -145,7 +170,7 @@ def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
     plan: list[Mount] = [
         Filesystem("/proc", "proc", "hidepid=2", writable=False),  # or a guest could lower its oom_score_adj
         *_MASKED,
-        Hide("/proc/meminfo", _MEMINFO),
+        Cover("/proc/meminfo", _MEMINFO),
         Filesystem("/dev/pts", "devpts", "newinstance,ptmxmode=666,mode=620,max=32"),
         Filesystem("/dev/shm", "tmpfs", f"{scratch},mode=1777"),
         Filesystem("/tmp", "tmpfs", f"{scratch},mode=1777", executable=True),

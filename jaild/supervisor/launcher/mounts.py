@@ -4,7 +4,7 @@ import os
 import stat
 
 from jaild.linux import syscalls as linux
-from jaild.supervisor.launcher.spec import Bind, Directory, File, Filesystem, Hide, Mount, Symlink, Tree
+from jaild.supervisor.launcher.spec import Bind, Cover, Directory, File, Filesystem, Hide, Mount, Symlink, Tree
 
 _PLAIN = linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NODEV
 _WHOLE_TREE = linux.AT_EMPTY_PATH | linux.AT_RECURSIVE
@@ -35,13 +35,15 @@ def enter_new_root(mounts: list[Mount]) -> None:
 def apply_mounts(mounts: list[Mount], trees: dict[str, int]) -> None:
     for mount in mounts:
         match mount:
+            case Cover():
+                linux.mount(mount.source, mount.target, "", linux.MS_BIND)
             case Filesystem():
                 flags = linux.MS_NOSUID | (0 if mount.executable else linux.MS_NOEXEC)
                 flags |= 0 if mount.kind == "devpts" else linux.MS_NODEV
                 flags |= 0 if mount.writable else linux.MS_RDONLY
                 linux.mount(mount.kind, mount.target, mount.kind, flags, mount.options)
             case Hide():
-                _hide(mount.target, mount.cover)
+                _hide(mount.target)
             case Directory():
                 os.makedirs(mount.target, exist_ok=True)
                 if mount.owner:
@@ -69,12 +71,12 @@ def _attach(tree: int, target: str, attributes: int) -> None:
     linux.move_mount(tree, target)
 
 
-def _hide(target: str, cover: str) -> None:
+def _hide(target: str) -> None:
     try:
         is_directory = stat.S_ISDIR(os.stat(target).st_mode)
     except FileNotFoundError:
         return
-    linux.mount("/var/empty" if is_directory else cover, target, "", linux.MS_BIND)
+    linux.mount("/var/empty" if is_directory else "/dev/null", target, "", linux.MS_BIND)
     if is_directory:
         linux.mount_setattr(linux.AT_FDCWD, target, 0, linux.MOUNT_ATTR_RDONLY)
 

@@ -57,10 +57,16 @@ class Hide(Struct, tag=True):
     """Cover a file or directory, if it exists, with an empty one."""
 
     target: str
-    cover: str = "/dev/null"  # for a file; a path in the new root
 
 
-Mount = Directory | File | Symlink | Bind | Tree | Filesystem | Hide
+class Cover(Struct, tag=True):
+    """Show a path of the finished, read-only root at the target too."""
+
+    target: str
+    source: str
+
+
+Mount = Directory | File | Symlink | Bind | Tree | Filesystem | Hide | Cover
 
 
 class AssembleRoot(Struct, tag=True):

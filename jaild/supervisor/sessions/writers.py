@@ -94,7 +94,7 @@ class Writers:
         self._open: dict[Volume, _Workspace] = {}
         self._unsynced: set[Volume] = set()
         self._looked = Signal()
-        self._plenty = False
+        self._plenty, self._free_then = False, 0
         self._next_look, self._next_sync = trio.CancelScope(), trio.CancelScope()
 
     @asynccontextmanager
@@ -102,7 +102,8 @@ class Writers:
         workspace = self._open.setdefault(volume, _Workspace(volume, trio.current_time(), running=self._plenty))
         workspace.claims.add(claim := Claim(workspace))
         try:
-            self._look()
+            if not self._plenty or self._disk.free() < self._free_then - STEP:  # else the last look will do
+                self._look()
             if not workspace.running:
                 await self._wait_for_turn(workspace)
             yield claim
@@ -136,6 +137,7 @@ class Writers:
 
     def _look(self) -> None:
         now, spare = trio.current_time(), self._disk.spare()
+        self._free_then = self._disk.free()
         seconds = max(_QUICKEST_SECONDS, (spare - BURST) / BURST * _BURST_SECONDS)
         all_run, self._plenty = self._plenty, spare >= BURST
         if not (all_run and self._plenty):

@@ -28,8 +28,12 @@ class Disk:
     def spare(self) -> int:
         """Free space, less the reserve and all that is owed."""
         owed = self.owed()  # first, so that what is written meanwhile counts twice, and not never
+        return self.free() - owed
+
+    def free(self) -> int:
+        """Less the reserve alone."""
         disk = os.statvfs(self._path)
-        return disk.f_bavail * disk.f_frsize - owed - self._host.disk_reserve
+        return disk.f_bavail * disk.f_frsize - self._host.disk_reserve
 
     def owed(self) -> int:
         """Some of this may come free again by itself."""
