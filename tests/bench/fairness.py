@@ -116,8 +116,7 @@ def hogged(host, mcp, kind, started):
         assert process.stdout.readline() == b"hogging\n"
         yield
         started.append(int(process.communicate()[0]))
-    if kind in JOBS:
-        host.cli("user", "purge", user, check=True)
+    host.cli("user", "purge", user, check=True)
 
 
 def spell(mcp):
@@ -157,7 +156,6 @@ def main(names):
     table = Table("Hog", *columns, "", box=None)
     for kind in filter(names.__contains__, HOGS):
         met, cells = quiet_user(kind)
-        print(*cells, file=sys.stderr)
         table.add_row(*cells, "met" if met else "MISSED")
         all_met &= met
     print("\nA quiet user's shell call (median / 95th percentile), and their share of the cores when they ask:")

@@ -118,9 +118,8 @@ class Sessions:
         await self.settled(who)
         self._gates[who] = trio.Event()
         try:
-            ending = list(
-                filter(None, (self.live.pop(who, None), self.stateless.pop(who, None) if stateless_too else None))
-            )
+            ending: list[Presence] = [self.live.pop(who)] if who in self.live else []
+            ending += [self.stateless.pop(who)] if stateless_too and who in self.stateless else []
             for each in ending:
                 each.begin_stopping(cause)
             for each in ending:

@@ -123,9 +123,9 @@ class Index:
     async def enable(self, who: Who) -> None:
         await self._change(f"DELETE FROM disabled {_WHO}", who)
 
-    async def purge(self, who: Who) -> list[int]:
-        """Returns the ids that it discarded."""
-        if not self._reader.execute(f"SELECT 1 FROM tokens {_WHO}", who).fetchone() and not self.is_disabled(who):
+    async def purge(self, who: Who, seen: bool) -> list[int]:
+        """Returns the ids that it discarded. A user who was `seen` running eval_code may have nothing here."""
+        if not (seen or self._reader.execute(f"SELECT 1 FROM tokens {_WHO}", who).fetchone() or self.is_disabled(who)):
             self.require(who)  # a mistyped name must not pass for a purge
 
         def forget(index: Connection) -> list[int]:

@@ -115,6 +115,7 @@ def test_eval_code_makes_no_workspace_and_evicts_no_session(few_places):
         mcp.call("stop_session", user_id=user)
     listed = json.loads(few_places.cli("workspace", "list", "--json", check=True).stdout)
     assert not [each for each in listed if each["user"].startswith("episode")]
+    few_places.cli("user", "purge", "episode0", check=True)
 
 
 def test_eval_codes_long_output_can_still_be_read(mcp):

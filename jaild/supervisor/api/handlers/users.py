@@ -24,6 +24,8 @@ async def purge(call: Call, operation: PurgeUser) -> None:
     """A disabled user stays disabled. Any other starts afresh at their next call, under a new uid."""
     service, who = call.service, call.caller.who(operation)
     with call.trail.audited("user_purge", who):
+        seen = who in service.sessions.stateless
         async with service.sessions.shut_out(who, stateless_too=True):
             with trio.CancelScope(shield=True):
-                await delete_discarded(service.index, service.images, service.outputs, await service.index.purge(who))
+                discarded = await service.index.purge(who, seen)
+                await delete_discarded(service.index, service.images, service.outputs, discarded)
