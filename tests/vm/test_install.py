@@ -47,6 +47,7 @@ def test_the_first_release_upgrades_with_its_files_tokens_access_and_front_ends(
     archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *trees.split()], cwd=Path(__file__).parents[2])
     subprocess.run(service.command(f"cd {clone}; rm -r {trees}; tar -x"), input=archive, check=True)
     service("jaild uninstall; mv /var/lib/jaild /var/lib/jaild.aside")
+    service("sed -i 's/^user_memory/# &/' /etc/jaild/capped.toml")  # a key that the first release lacks
     try:
         service(f"{clone}/scripts/jaild install --for alice")
         assert service.succeeds("test -d /opt/jaild/current/lib/*/site-packages/jaild/jail")
@@ -64,6 +65,7 @@ def test_the_first_release_upgrades_with_its_files_tokens_access_and_front_ends(
         service("systemctl restart jaild.socket")  # it grants access anew, by the new release's code
         assert service("jaild run -c 'cat note'", "alice") == "kept"
     finally:
+        service("sed -i 's/^# user_memory/user_memory/' /etc/jaild/capped.toml")
         service("jaild uninstall; rm -r /var/lib/jaild; mv /var/lib/jaild.aside /var/lib/jaild")
         service(f"{CHECKOUT}/scripts/jaild install --for alice")
 

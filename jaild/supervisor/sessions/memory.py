@@ -40,8 +40,8 @@ class MemoryGuard:
         self._standbys.give_way(self._margin // 8)  # enough for a few quiet users not to notice
         if await self._await_the_dying() and (victim := self._victim()):
             cause = (
-                f"was killed because the host's {self._limit} of memory for all jails ([host] memory) ran out, and "
-                "this user held the most of it. Use less at once, or end other jobs and contexts with stop_job."
+                f"was killed because the host ran out of memory for all of its jails ({self._limit}, [host] memory), "
+                "and this user held most. Use less at once, or end other jobs and contexts with stop_job."
             )
             victim.end("out_of_memory", cause)
             await self._await_the_dying(victim.who)

@@ -29,7 +29,7 @@ def terminal(mcp, command, prompt):
 
 
 def test_python_s_prompt_answers_and_survives_ctrl_c(mcp):
-    _, type_in = terminal(mcp, "python3 -i", ">>> ")
+    _, type_in = terminal(mcp, "PYTHON_BASIC_REPL=1 python3 -i", ">>> ")
     assert type_in("6 * 7\n", ">>> ")["screen"].endswith(">>> 6 * 7\n42\n>>>")
     type_in("import time; print('nap' * 2); time.sleep(60)\n", "napnap")
     assert "KeyboardInterrupt" in type_in("\x03", ">>> ")["output"]
