@@ -109,8 +109,12 @@ class Job:
                 await self.changed.wait()
         if self.status == "running" and self.jail.link and len(self.notes) < 20:
             self.notes += [note for note in await self.jail.link.notes() if note not in self.notes]
-        offset, data = await self.log.read(offset, length)
-        return JobPage(self.info(), offset, data)
+        info = self.info()  # of the same instant as the page: one that stops short of `end` tells that it is full
+        offset = max(offset, info.first)
+        while (page := await self.log.read(offset, min(length, info.end - offset)))[0] != offset:  # dropped meanwhile
+            info = self.info()
+            offset = info.first
+        return JobPage(info, *page)
 
     async def write(self, data: bytes, eof: bool) -> JobInfo:
         if self.context is not None:

@@ -246,3 +246,11 @@ def test_jobs_and_contexts_are_listed_and_the_operator_can_kill_them(host, mcp):
     assert host.cli("kill", job, context["jobId"]).returncode == 0
     mcp.call("read_job", job_id=job).has(status="cancelled")
     mcp.python("'x' in dir()", context="data").prints("False\n").has(contextFresh=True)
+
+
+def test_output_that_grows_while_it_is_read_is_not_taken_for_a_full_page(mcp):
+    command = "for i in $(seq 60); do echo $i; sleep 0.001; done; echo end"
+    for _ in range(10):
+        assert mcp.call("start_job", command=command, wait_for="end")["output"].split()[:-1] == [
+            *map(str, range(1, 61))
+        ]
