@@ -8,15 +8,16 @@ from jaild.errors import JaildError, quote
 from jaild.policy import tomlfile
 from jaild.policy.model import Policy
 
-BUILT_IN = ("default", "strict")
+BUILT_IN = ("default", "strict", "batch")
+SECCOMP_LISTS = ("default", "strict")
 
 
 def load_policy(name: str, directory: str = ".") -> Policy:
     """Load a built-in policy, or a file whose path is relative to `directory`."""
     path = policy_path(name, directory)
     policy = tomlfile.convert(path, _merged(path, ()), Policy)
-    if policy.seccomp not in BUILT_IN:
-        raise tomlfile.invalid(path, f"seccomp: no such list; {tomlfile.suggestion(policy.seccomp, BUILT_IN)}")
+    if policy.seccomp not in SECCOMP_LISTS:
+        raise tomlfile.invalid(path, f"seccomp: no such list; {tomlfile.suggestion(policy.seccomp, SECCOMP_LISTS)}")
     return policy
 
 

@@ -32,6 +32,8 @@ class Limits(Struct, frozen=True):
     idle: Seconds
     queue: Annotated[int, Meta(ge=0, le=1 << 22)]
     user_memory: Size  # 0: only the host's total binds
+    snapshots: Annotated[int, Meta(ge=0, le=4096)]
+    workspaces: Annotated[int, Meta(ge=0, le=4096)]  # named ones, beside the main one
 
     def __post_init__(self) -> None:
         for key, smallest in _SMALLEST.items():
@@ -45,6 +47,7 @@ class Limits(Struct, frozen=True):
 
 class SystemPolicy(Struct, frozen=True):
     debuggers: bool = False
+    templates: bool = False  # fork jails from a started interpreter, where the language has one
     host_packages: tuple[str, ...] = ()  # the languages whose `mounts` are left out
 
 
@@ -64,5 +67,6 @@ class Policy(Struct, frozen=True):
         if self.isolated and (self.network.allow or not self.sql.url.startswith("sqlite:")):
             key = "network.allow" if self.network.allow else "sql.url"
             raise ValueError(f'{key}: the strict policy allows no host; remove it, or use extends = "default"')
-        if self.isolated and self.system.debuggers:
-            raise ValueError('system.debuggers: the strict policy allows none; remove it, or use extends = "default"')
+        for key in ("debuggers", "templates"):
+            if self.isolated and getattr(self.system, key):
+                raise ValueError(f'system.{key}: the strict policy allows none; remove it, or use extends = "default"')

@@ -10,7 +10,7 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.linux import syscalls as linux
-from jaild.policy.load import BUILT_IN
+from jaild.policy.load import SECCOMP_LISTS
 from jaild.protocol import framing, orders
 from jaild.protocol.envelope import Refusal
 from jaild.supervisor.base.steps import step
@@ -47,7 +47,7 @@ class Jails:
         self._users, self._meter = Users(backend, meter), meter
         self._launcher, self._attach = launcher, attach
         self._uids, self._nursery = uids, nursery
-        self._filters = {key: compile_filter(*key) for key in itertools.product(BUILT_IN, (False, True))}
+        self._filters = {key: compile_filter(*key) for key in itertools.product(SECCOMP_LISTS, (False, True))}
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
 
