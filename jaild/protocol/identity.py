@@ -6,6 +6,8 @@ from typing import NamedTuple
 from jaild.errors import JaildError, quote
 
 DEFAULT_USER = "default"
+MAIN = "main"  # the workspace that every user has
+BEFORE_RESTORE = "before-restore"  # the snapshot that a rollback leaves
 SCRATCH = "/tmp/scratch"
 
 
@@ -25,6 +27,16 @@ def check_name(name: str, what: str = "user_id") -> str:
     else:
         return name
     raise JaildError("invalid_argument", f"{what} {problem}; {quote(name, 60)} will not do. Choose another.")
+
+
+def check_label(name: str, what: str) -> str:
+    """The name of a snapshot or a workspace."""
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
+        rule = "1 to 64 letters (A-Z, a-z), digits, '.', '_' or '-'"
+        raise JaildError(
+            "invalid_argument", f"A {what}'s name is {rule}; {quote(name, 70)} will not do. Choose another."
+        )
+    return name
 
 
 def home_of(user: str) -> str:

@@ -27,6 +27,12 @@ class UserOperation(Operation, kw_only=True):
     user: str | None = None
 
 
+class WorkspaceOperation(UserOperation, kw_only=True):
+    """Acts on one of that user's workspaces: the main one, when none is named. A job's id is then sought in all."""
+
+    workspace: Name | None = None
+
+
 class Identify(Operation):
     """-> Identity"""
 
@@ -41,7 +47,7 @@ class ListLanguages(Operation):
     """-> list[ListedLanguage]"""
 
 
-class Run(UserOperation, kw_only=True):
+class Run(WorkspaceOperation, kw_only=True):
     """-> RunResult"""
 
     code: Annotated[bytes, Meta(max_length=MAX_CODE)]
@@ -60,31 +66,31 @@ class Run(UserOperation, kw_only=True):
     terminal: tuple[Dimension, Dimension] | None = None  # rows and columns; bounded by job_timeout
 
 
-class ReadFiles(UserOperation, kw_only=True):
+class ReadFiles(WorkspaceOperation, kw_only=True):
     """-> the worker's encoded result"""
 
     request: Reading
 
 
-class WriteFiles(UserOperation, kw_only=True):
+class WriteFiles(WorkspaceOperation, kw_only=True):
     """-> the worker's encoded result"""
 
     request: Writing
 
 
-class GetSession(UserOperation):
+class GetSession(WorkspaceOperation):
     """-> SessionInfo"""
 
     start: bool = True  # False starts and mounts nothing, and leaves empty what it then cannot tell
 
 
-class StopSession(UserOperation):
+class StopSession(WorkspaceOperation):
     """-> Stopped"""
 
     session_id: Name | None = None
 
 
-class StartJob(UserOperation, kw_only=True):
+class StartJob(WorkspaceOperation, kw_only=True):
     """-> JobInfo. With `confirm` that comes first as a Chunk, and the job is undone unless the client sends one."""
 
     command: Annotated[bytes, Meta(max_length=MAX_CODE)]
@@ -95,7 +101,7 @@ class StartJob(UserOperation, kw_only=True):
     confirm: bool = False
 
 
-class ReadJob(UserOperation, kw_only=True):
+class ReadJob(WorkspaceOperation, kw_only=True):
     """-> JobPage. Waits up to `wait` seconds while the job runs and has nothing at `offset`."""
 
     job_id: Name
@@ -104,7 +110,7 @@ class ReadJob(UserOperation, kw_only=True):
     wait: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 0
 
 
-class WriteJob(UserOperation, kw_only=True):
+class WriteJob(WorkspaceOperation, kw_only=True):
     """-> JobInfo, as it was just before the input"""
 
     job_id: Name
@@ -112,10 +118,35 @@ class WriteJob(UserOperation, kw_only=True):
     eof: bool = False
 
 
-class StopJob(UserOperation, kw_only=True):
+class StopJob(WorkspaceOperation, kw_only=True):
     """-> JobInfo"""
 
     job_id: Name
+
+
+class CreateSnapshot(WorkspaceOperation, kw_only=True):
+    """-> SnapshotInfo"""
+
+    name: Name | None = None  # None: the next of snapshot-1, snapshot-2 and so on
+
+
+class RestoreSnapshot(WorkspaceOperation, kw_only=True):
+    """-> str, the name of the workspace that now holds it"""
+
+    name: Name
+    into: Name | None = None  # a new workspace; without it, `workspace` is rolled back
+
+
+class DeleteSnapshot(UserOperation, kw_only=True):
+    """-> None"""
+
+    name: Name
+
+
+class DeleteWorkspace(UserOperation, kw_only=True):
+    """-> None"""
+
+    name: Name
 
 
 class ListJails(Operation):
@@ -163,17 +194,17 @@ class ListWorkspaces(Operation):
     """-> list[WorkspaceInfo]"""
 
 
-class ExportWorkspace(UserOperation):
+class ExportWorkspace(WorkspaceOperation):
     """-> list[str], the notes. Chunks carry the tar archive."""
 
 
-class ImportWorkspace(UserOperation):
+class ImportWorkspace(WorkspaceOperation):
     """-> list[str], the notes. The client's Chunks carry the tar archive."""
 
     replace: bool = False
 
 
-class ResizeWorkspace(UserOperation, kw_only=True):
+class ResizeWorkspace(WorkspaceOperation, kw_only=True):
     """-> WorkspaceInfo"""
 
     size: int
@@ -199,6 +230,7 @@ class BackUpImage(UserOperation, kw_only=True):
     """-> PackedImage, or None if the user has no image. Chunks carry it."""
 
     uid: int  # from the catalog: a workspace that was purged and begun again since is not the one that it lists
+    snapshot: tuple[Name, float] | None = None  # its name and `created`, if it is a snapshot that is wanted
 
 
 class Restore(Operation):

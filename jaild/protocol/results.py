@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from jaild.protocol.identity import MAIN
+
 Status = Literal["ok", "error", "compile_error", "signal", "timeout", "out_of_memory", "output_limit", "cancelled"]
 RUN_SECONDS_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 30, 120, float("inf"))
 
@@ -17,6 +19,7 @@ class Identity(Struct):
     tenant: str
     user: str | None  # set when a token pins it
     version: str
+    reflinks: bool = False  # the state directory shares blocks between files, so snapshots and forks copy nothing
 
 
 class LanguageInfo(Struct):
@@ -101,9 +104,21 @@ class JobPage(Struct):
     data: bytes
 
 
+class SnapshotInfo(Struct):
+    name: str
+    created: float
+    workspace: str  # that it was taken of, which may since have been deleted
+
+
+class NamedWorkspace(Struct):
+    name: str
+    created: float
+
+
 class SessionInfo(Struct, kw_only=True):
     id: str
-    workspace: str
+    workspace: str  # its path in a jail
+    workspace_name: str = MAIN
     created: float
     limits: dict[str, int | float]
     disk_used: int
@@ -111,7 +126,9 @@ class SessionInfo(Struct, kw_only=True):
     disk_quota: int
     allowed_hosts: tuple[str, ...]
     debuggers: bool = False
-    jobs: list[JobInfo]
+    jobs: list[JobInfo]  # this workspace's
+    snapshots: list[SnapshotInfo] = []  # the user's, oldest first
+    workspaces: list[NamedWorkspace] = []  # the user's, main first
 
 
 class Stopped(Struct):
@@ -123,6 +140,7 @@ class JailInfo(Struct, kw_only=True):
     id: str
     tenant: str
     user: str
+    workspace: str | None = None  # None: it has none, as with eval_code
     kind: str  # call, job, context, transfer, worker or standby
     label: str
     pid: int
@@ -151,9 +169,12 @@ class Reading(Struct, array_like=True):
 class WorkspaceInfo(Struct, kw_only=True):
     tenant: str
     user: str
+    name: str = MAIN
     created: float | None  # None: a user who was disabled before their first call, or purged since
     quota: int
-    host_bytes: int  # what its image takes of the host's disk
+    host_bytes: int  # what its image takes of the host's disk, with the blocks that it shares
+    snapshots: int = 0  # all of the user's, on the row of the main workspace
+    snapshot_bytes: int = 0
     active: bool
     disabled: bool
 
@@ -168,11 +189,15 @@ class PackedImage(Struct, kw_only=True):
 
 
 class SavedWorkspace(Struct):
+    """Or a snapshot of one."""
+
     tenant: str
     user: str
-    uid: int
+    uid: int  # 0 for a snapshot
     created: float
     image: PackedImage | None = None
+    name: str = MAIN
+    snapshot: str | None = None  # its own name; `name` is then the workspace that it was taken of
 
 
 class SavedToken(Struct):

@@ -12,7 +12,18 @@ from jaild.protocol.envelope import Request
 from jaild.protocol.identity import NOBODY, Who
 from jaild.supervisor.api.authority import Authority, Caller, Peer, identify
 from jaild.supervisor.api.call import Call, Service
-from jaild.supervisor.api.handlers import backups, files, reports, restore, runs, sessions, tokens, users, workspaces
+from jaild.supervisor.api.handlers import (
+    backups,
+    files,
+    reports,
+    restore,
+    runs,
+    sessions,
+    snapshots,
+    tokens,
+    users,
+    workspaces,
+)
 from jaild.supervisor.api.handlers import service as itself
 from jaild.supervisor.api.load import Load
 from jaild.supervisor.audit.trail import Trail
@@ -35,6 +46,10 @@ TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable
     op.ReadJob: (TENANT, runs.read_job),
     op.WriteJob: (TENANT, runs.write_job),
     op.StopJob: (TENANT, runs.stop_job),
+    op.CreateSnapshot: (TENANT, snapshots.refuse),
+    op.RestoreSnapshot: (TENANT, snapshots.refuse),
+    op.DeleteSnapshot: (TENANT, snapshots.refuse),
+    op.DeleteWorkspace: (TENANT, snapshots.refuse),
     op.ListJails: (TENANT, sessions.list_jails),
     op.Kill: (TENANT, sessions.kill),
     op.StreamAudit: (TENANT, reports.stream_audit),

@@ -56,6 +56,9 @@ class World:
             op.ReadJob: {"job_id": self.job},
             op.WriteJob: {"job_id": self.job, "data": b"x"},
             op.StopJob: {"job_id": self.job},
+            op.RestoreSnapshot: {"name": "empty"},
+            op.DeleteSnapshot: {"name": "empty"},
+            op.DeleteWorkspace: {"name": "fork"},
             op.Kill: {"id": self.job},
             op.CreateToken: {"user": None},
             op.RevokeToken: {"id": self.token},
@@ -86,7 +89,7 @@ def world(service):
 
 def test_the_table_lists_every_operation_with_the_authority_that_was_promised():
     defined = {kind for kind in vars(op).values() if isinstance(kind, type) and issubclass(kind, op.Operation)}
-    assert set(TABLE) == defined - {op.Operation, op.UserOperation}
+    assert set(TABLE) == defined - {op.Operation, op.UserOperation, op.WorkspaceOperation}
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ROOT} == NEED_ROOT
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ANYONE} == NEED_NOTHING
 
