@@ -16,6 +16,7 @@ OPERATOR_LANGUAGES = "/etc/jaild/languages"
 SOCKET = "/run/jaild/jaild.sock"
 STATE = "/var/lib/jaild"
 TOOLCHAINS = "/opt/jaild/toolchains"
+HIDDEN_FROM_THE_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by ProtectHome= and PrivateTmp=
 
 
 def toolchain(name: str) -> str:

@@ -3,12 +3,13 @@ import tomlkit
 import trio
 
 from jaild import accounts
+from jaild.admin.install import layout
 from jaild.admin.policies import as_table
 from jaild.admin.toolchains.recipe import Toolchains
 from jaild.cli import _allow_registry
 from jaild.cli._common import json_option, print_json, socket_option
 from jaild.client import Client
-from jaild.policy import tomlfile
+from jaild.policy import mounts, tomlfile
 from jaild.policy.config import Config, load_config
 from jaild.protocol.identity import DEFAULT_USER
 
@@ -30,6 +31,9 @@ def check(name: str | None, policy: str | None, config: str | None) -> None:
     """Validate a policy, or jaild.toml with every policy and language file that it names."""
     loaded = _load(name or policy, config)
     loaded.check_names(Toolchains(loaded.languages).all)
+    installed = (layout.UNIT_DIRECTORY / layout.SERVICE).exists()
+    for warning in sorted({line for each in loaded.policies() for line in mounts.warnings(each.mounts, installed)}):
+        click.echo(f"warning: {warning}", err=True)
     click.echo(f"{name or policy or loaded.path or 'default'}: ok")
 
 

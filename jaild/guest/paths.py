@@ -4,10 +4,10 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from jaild.errors import Code, JaildError, quote
-from jaild.protocol.orders import OUTPUT_DIRECTORY
+from jaild.protocol.orders import FOLDER_LIST, OUTPUT_DIRECTORY
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -32,7 +32,18 @@ def explained(path: str) -> Iterator[None]:
     except OSError as error:
         other: tuple[Code, str] = "sandbox_error", f"failed: {error.strerror}. Call stop_session, then retry"
         code, explanation = _EXPLANATIONS.get(error.errno, other)
+        if error.errno == errno.EACCES and _shared_folder(path):
+            explanation = "is closed by its permissions on the host. If you need it, ask the operator"
         raise JaildError(code, f"{quote(path)} {explanation}.") from None
+
+
+def _shared_folder(path: str) -> str | None:
+    """The one of the policy's [mounts] that holds an absolute path."""
+    with suppress(FileNotFoundError), open(FOLDER_LIST, "rb") as listed:
+        for folder in map(os.fsdecode, listed.read().splitlines()):
+            if f"{path}/".startswith(f"{folder}/"):
+                return folder
+    return None
 
 
 def printable(path: str) -> str:
@@ -47,7 +58,7 @@ def open_home(home: str) -> None:
 
 
 class Location:
-    """A path with its links resolved, known to lie in the workspace (or, for reading, in the saved output)."""
+    """A path with its links resolved, known to lie in the workspace (or, for reading, in /output or a mount)."""
 
     def __init__(self, home: str, path: str, *, reading: bool = False) -> None:
         if not path or "\0" in path:
@@ -64,9 +75,11 @@ class Location:
             if f"{self.absolute}/".startswith(f"{self.root}/"):
                 self.parts = self.absolute[len(self.root) :].split("/")[1:]
                 return
-        raise JaildError(
-            "outside_workspace", f"{quote(self.given)} leads outside the workspace. Use a path inside {home}."
-        )
+        folder = _shared_folder(self.absolute)
+        if not (folder and reading):
+            where = "into a read-only folder" if folder else "outside the workspace"
+            raise JaildError("outside_workspace", f"{quote(self.given)} leads {where}. Use a path inside {home}.")
+        self.root, self.parts = folder, self.absolute[len(folder) :].split("/")[1:]
 
     @contextmanager
     def directory(self, *, create: bool = False) -> Iterator[int]:

@@ -1,7 +1,8 @@
 """jaild.toml: the bounds of the whole service, and who gets which policy."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,7 +10,8 @@ from msgspec import Meta, Struct, field
 
 from jaild import locations
 from jaild.errors import JaildError, quote
-from jaild.policy import tomlfile
+from jaild.policy import mounts, tomlfile
+from jaild.policy.languages import Language
 from jaild.policy.load import load_policy
 from jaild.policy.model import Count, Policy, Seconds
 from jaild.policy.sizes import Size
@@ -72,14 +74,34 @@ class Config:
     policy: Policy
     assigned: dict[tuple[str, str | None], Policy]
 
+    def __post_init__(self) -> None:
+        private = {self.state_dir: f"the state directory, {self.state_dir}", self.socket: f"the socket {self.socket}"}
+        with _in_a_policy():
+            for policy in self.policies():
+                mounts.check_apart(policy.mounts, private)
+
+    def policies(self) -> list[Policy]:
+        return [self.policy, *self.assigned.values()]
+
     def policy_for(self, tenant: str, user: str) -> Policy:
         return self.assigned.get((tenant, user)) or self.assigned.get((tenant, None)) or self.policy
 
-    def check_names(self, languages: Collection[str]) -> None:
-        for policy in (self.policy, *self.assigned.values()):
+    def check_names(self, languages: Mapping[str, Language]) -> None:
+        needed = [path for each in languages.values() for path in (*each.paths, *each.mounts)]
+        for policy in self.policies():
+            with _in_a_policy():
+                mounts.check_targets(policy.mounts, needed)
             for name in set(policy.system.host_packages).difference(languages):
                 problem = f"no language is called {quote(name)}; {tomlfile.suggestion(name, languages)}"
                 raise JaildError("invalid_config", f"A policy's system.host_packages: {problem}")
+
+
+@contextmanager
+def _in_a_policy() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise JaildError("invalid_config", f"A policy's {error}") from None
 
 
 def load_config(

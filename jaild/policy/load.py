@@ -5,7 +5,7 @@ from typing import Any
 
 from jaild import locations
 from jaild.errors import JaildError, quote
-from jaild.policy import tomlfile
+from jaild.policy import mounts, tomlfile
 from jaild.policy.model import Policy
 
 BUILT_IN = ("default", "strict", "batch")
@@ -18,6 +18,10 @@ def load_policy(name: str, directory: str = ".") -> Policy:
     policy = tomlfile.convert(path, _merged(path, ()), Policy)
     if policy.seccomp not in SECCOMP_LISTS:
         raise tomlfile.invalid(path, f"seccomp: no such list; {tomlfile.suggestion(policy.seccomp, SECCOMP_LISTS)}")
+    try:
+        mounts.check_sources(policy.mounts)
+    except ValueError as error:
+        raise tomlfile.invalid(path, str(error)) from None
     return policy
 
 

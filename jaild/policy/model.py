@@ -4,7 +4,9 @@ import re
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
+from jaild.policy.mounts import tidied
 from jaild.policy.network import NetworkPolicy, SqlPolicy
 from jaild.policy.sizes import Size
 
@@ -58,7 +60,8 @@ class Policy(Struct, frozen=True):
     network: NetworkPolicy
     sql: SqlPolicy
     system: SystemPolicy
-    isolated: bool = False  # refuses allowed hosts and debuggers, here and in each policy that extends this one
+    mounts: dict[str, str]  # a path of every jail, and the host's folder that is shown there
+    isolated: bool = False  # refuses whatever widens a jail's reach, here and in each policy that extends this one
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
@@ -67,6 +70,9 @@ class Policy(Struct, frozen=True):
         if self.isolated and (self.network.allow or not self.sql.url.startswith("sqlite:")):
             key = "network.allow" if self.network.allow else "sql.url"
             raise ValueError(f'{key}: the strict policy allows no host; remove it, or use extends = "default"')
+        if self.isolated and self.mounts:
+            raise ValueError('mounts: the strict policy shows no host folder; remove it, or use extends = "default"')
+        force_setattr(self, "mounts", tidied(self.mounts))
         for key in ("debuggers", "templates"):
             if self.isolated and getattr(self.system, key):
                 raise ValueError(f'system.{key}: the strict policy allows none; remove it, or use extends = "default"')

@@ -8,6 +8,7 @@ from jaild.protocol.envelope import Refusal, Resize
 
 CODE_DIRECTORY = "/code"
 OUTPUT_DIRECTORY = "/output"
+FOLDER_LIST = "/etc/jaild-mounts"  # the targets of the policy's [mounts], one a line, if it has any
 MAX_FIGURES = 4
 MAX_FIGURE_BYTES = 1 << 20
 MAX_NOTES = 8

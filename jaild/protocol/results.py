@@ -126,6 +126,7 @@ class SessionInfo(Struct, kw_only=True):
     disk_quota: int
     allowed_hosts: tuple[str, ...]
     debuggers: bool = False
+    mounts: tuple[str, ...] = ()  # the operator's read-only folders, as a jail sees them
     jobs: list[JobInfo]  # this workspace's
     snapshots: list[SnapshotInfo] = []  # the user's, oldest first
     workspaces: list[NamedWorkspace] = []  # the user's, main first

@@ -36,8 +36,8 @@ def state_drop_in(state: Path) -> bytes | None:
         return None
     if not str(state).isprintable() or set(str(state)) & set("\"'\\% "):
         raise JaildError("invalid_config", f"{locations.CONFIG}: choose a state_dir without spaces, quotes, \\ or %.")
-    if any(state.resolve().is_relative_to(folder) for folder in layout.HIDDEN_FROM_THE_SERVICE):
-        hidden = ", ".join(layout.HIDDEN_FROM_THE_SERVICE)
+    if any(state.resolve().is_relative_to(folder) for folder in locations.HIDDEN_FROM_THE_SERVICE):
+        hidden = ", ".join(locations.HIDDEN_FROM_THE_SERVICE)
         raise JaildError("invalid_config", f"{locations.CONFIG}: the service cannot see {hidden}. Move state_dir.")
     lines = ["# Written by `jaild install`, for the state_dir in jaild.toml.", "[Unit]", f"RequiresMountsFor={state}"]
     lines += ["[Service]", f"ExecStartPre=+mkdir -p -m 700 {state}", f"ReadWritePaths=-{state}", ""]

@@ -18,6 +18,3 @@ HTTP_DROP_IN = UNIT_DIRECTORY / f"{HTTP}.d/10-bind.conf"
 
 SYSUSERS = Path("/etc/sysusers.d/jaild.conf")
 ACCOUNTS = Path("/etc/jaild/accounts")
-
-# By ProtectHome= and PrivateTmp=.
-HIDDEN_FROM_THE_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")

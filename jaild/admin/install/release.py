@@ -22,7 +22,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaild import __version__, locations
-from jaild.admin.install import layout
 from jaild.errors import JaildError
 
 _ENTRY_POINTS = {"jaild": "main", "jaild-mcp": "main_mcp"}
@@ -68,7 +67,7 @@ def prune(releases: Path, keep: Path) -> None:
 
 def _check_interpreter(prefix: Path) -> None:
     private = any(not folder.stat().st_mode & 0o001 for folder in (prefix, *prefix.parents))
-    if private or any(prefix.is_relative_to(folder) for folder in layout.HIDDEN_FROM_THE_SERVICE):
+    if private or any(prefix.is_relative_to(folder) for folder in locations.HIDDEN_FROM_THE_SERVICE):
         raise JaildError("unavailable", f"The service could not use the Python in {prefix}. {_FROM_A_VENV}")
 
 

@@ -13,6 +13,7 @@ class Settings:
         self._load = load
         self.config = load()
         self.host = self.config.host  # fixed until a restart
+        self.state_dir = self.config.state_dir  # likewise
         self._stamp = languages.stamp()
         self.languages = languages.Languages(self.config.languages)
         self.config.check_names(self.languages.all)

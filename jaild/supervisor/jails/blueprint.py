@@ -16,6 +16,8 @@ class Root:
     system: str  # a folder whose usr/ replaces the host's, or ""
     paths: frozenset[str]  # globs of the host's paths that the languages need
     mounts: tuple[tuple[str, str], ...]  # a glob of targets, and the host path shown there
+    folders: tuple[str, ...]  # the targets of the policy's [mounts]
+    state_dir: str  # where their overlays find an empty layer
     online: bool
     ca_bundle: str
     memory: int  # as /proc/meminfo tells it
@@ -28,6 +30,8 @@ class Root:
             system=system,
             paths=languages.paths,
             mounts=tuple((target, source) for name, target, source in languages.mounts if name not in unwanted),
+            folders=tuple(policy.mounts),
+            state_dir=settings.state_dir,
             online=bool(policy.network.allow),
             ca_bundle=policy.network.ca_bundle,
             memory=policy.limits.memory,

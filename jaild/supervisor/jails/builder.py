@@ -20,6 +20,7 @@ from jaild.supervisor.cgroups.interface import Backend, Resources
 from jaild.supervisor.cgroups.memory import Meter
 from jaild.supervisor.jails import rootfs
 from jaild.supervisor.jails.blueprint import Blueprint, Root
+from jaild.supervisor.jails.folders import Folders
 from jaild.supervisor.jails.jail import REPORT, Jail
 from jaild.supervisor.jails.launcher import Launcher
 from jaild.supervisor.jails.pipes import Pipes
@@ -116,6 +117,10 @@ class Jails:
         return self.all[name]
 
     async def _spawn(self, jail: Jail, blueprint: Blueprint, fds: dict[str, int]) -> None:
+        if blueprint.policy.mounts:
+            jail.folders = Folders(blueprint.policy.mounts, blueprint.root.state_dir)
+            self._nursery.start_soon(contained, jail.folders.keep_fresh, lambda: jail.kind.at_work, jail.gone)
+            await jail.folders.open(fds)
         fds["root"] = os.dup(await self.assemble(blueprint.root))
         for tree in blueprint.trees:
             fds[tree.target] = linux.open_tree(tree.source)

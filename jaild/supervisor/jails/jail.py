@@ -17,6 +17,7 @@ from jaild.protocol import framing, orders
 from jaild.protocol.results import Status
 from jaild.supervisor.cgroups.interface import Counters, Group
 from jaild.supervisor.cgroups.members import kill_members
+from jaild.supervisor.jails.folders import Folders
 from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
 from jaild.supervisor.jails.users import User
 from jaild.supervisor.network.link import Link
@@ -65,6 +66,7 @@ class Jail:
         self.kind, self.label, self.since = Kind.STANDBY, "", time.monotonic()
         self.pid = self.pidfd = -1  # until the launcher has answered
         self.link: Link | None = None
+        self.folders: Folders | None = None
         self.saved: orders.Saved | None = None
         self.ended_by: Status | None = None
         self.cause = ""  # of its end, where the status does not say: a sentence without its subject

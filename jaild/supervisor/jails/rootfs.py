@@ -10,7 +10,7 @@ from pathlib import Path
 from jaild import locations
 from jaild.errors import JaildError
 from jaild.policy.network import NetworkPolicy
-from jaild.protocol.orders import CODE_DIRECTORY, OUTPUT_DIRECTORY
+from jaild.protocol.orders import CODE_DIRECTORY, FOLDER_LIST, OUTPUT_DIRECTORY
 from jaild.supervisor.jails.blueprint import Blueprint, Root
 from jaild.supervisor.launcher.spec import (
     INSIDE_ID,
@@ -78,7 +78,7 @@ _MASKED = [
 def shared_plan(root: Root) -> list[Mount]:
     """Reads files, so call it in a thread."""
     plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
-    plan += [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY)]
+    plan += [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY, *root.folders)]
     plan += [Bind(f"/dev/{name}", f"/dev/{name}", device=True) for name in _DEVICES]
     plan += [Symlink(target, points_to) for target, points_to in _LINKS.items()]
     for path in _TOP_LEVEL:
@@ -103,6 +103,8 @@ def shared_plan(root: Root) -> list[Mount]:
     files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
     files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
     files |= _GENERATED | _network_files(root) | {_MEMINFO: _meminfo(root.memory)}
+    if root.folders:
+        files[FOLDER_LIST] = "".join(f"{target}\n" for target in root.folders).encode()
     return plan + [File(path, content) for path, content in files.items()]
 
 
@@ -183,6 +185,7 @@ def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
     else:
         plan.append(Directory(home, uid))
     plan += [Tree(tree.target, tree.writable) for tree in blueprint.trees]
+    plan += [Tree(target) for target in blueprint.root.folders]
     if overlays:
         plan.append(Filesystem("/.layers", "tmpfs", f"size={int(limits.tmp)},mode=700"))
     for number, path in enumerate(overlays):

@@ -54,7 +54,7 @@ class Session(Presence):
         self.workspace, self.home = workspace, home_of(who.user)
         self.created = time.time()
         self.residents: dict[str, Resident] = {}
-        self.worker = FileWorker(jails, self._build_worker, self.require_running)
+        self.worker = FileWorker(jails, self._build_worker, self.require_running, lambda: self.policy.mounts)
         self.volume: Volume | None = None
         self._mounting = trio.Lock()
 

@@ -84,7 +84,8 @@ class Standbys:
                 with trio.CancelScope(shield=True):
                     await standby.built.wait()
             if jail := standby.jail:
-                if standby.generation == self._settings.generation and not jail.control.hung_up():
+                current = not jail.folders or await jail.folders.refresh()
+                if current and standby.generation == self._settings.generation and not jail.control.hung_up():
                     return jail
                 self._jails.discard(jail)
         return await _build(session, cold)

@@ -16,8 +16,14 @@ _PATIENCE_SECONDS = 120
 
 
 class FileWorker:
-    def __init__(self, jails: Jails, build: Callable[[], Awaitable[Jail]], require_running: Callable[[], None]) -> None:
-        self._jails, self._build, self._require_running = jails, build, require_running
+    def __init__(
+        self,
+        jails: Jails,
+        build: Callable[[], Awaitable[Jail]],
+        require_running: Callable[[], None],
+        mounts: Callable[[], dict[str, str]],
+    ) -> None:
+        self._jails, self._build, self._require_running, self._mounts = jails, build, require_running, mounts
         self._jail: Jail | None = None
         self._lock = trio.StrictFIFOLock()
 
@@ -39,6 +45,8 @@ class FileWorker:
 
     async def _exchange(self, request: Reading | Writing | ListChanges) -> bytes:
         if not isinstance(request, ListChanges):  # a call that was cancelled still reports its changes
+            if not await self._has_current_folders():
+                self.stop()
             self._require_running()
         jail = await self._running()
         with trio.move_on_after(_PATIENCE_SECONDS, shield=True):  # an answer left unread would go to the next
@@ -58,6 +66,11 @@ class FileWorker:
         if self._jail:
             self._jails.discard(self._jail)
             self._jail = None
+
+    async def _has_current_folders(self) -> bool:
+        if folders := self._jail and self._jail.folders:
+            return folders.mounts == self._mounts() and await folders.refresh()
+        return not self._mounts()
 
     def _alive(self) -> bool:
         return self._jail is not None and not self._jail.control.hung_up()

@@ -110,6 +110,8 @@ class Context(Job):
         jail.was_paused.clear()  # while it was idle, which nobody noticed
         try:
             with trio.move_on_after(attempt.timeout) as deadline:
+                if jail.folders:
+                    await jail.folders.refresh()
                 await jail.tell(cell)
                 report = await jail.watch(sink)
         except trio.Cancelled:

@@ -22,6 +22,7 @@ async def _get_session_info(call: Invocation) -> Outcome:
             "limits": limits,
             "disk": {"usedBytes": session.disk_used, "freeBytes": session.disk_free, "quotaBytes": session.disk_quota},
             "network": {"allow": list(session.allowed_hosts)},
+            "mounts": [{"path": path, "readOnly": True} for path in session.mounts],
             "jobs": [job_summary(job) for job in session.jobs if job.context is None],
             "contexts": [job_summary(job) for job in session.jobs if job.context and job.status == "running"],
         }
@@ -44,7 +45,7 @@ TOOLS = (
         "get_session_info",
         "Show the session",
         "Show your workspace's path and free space, the limits (in seconds and bytes), the hosts that code may "
-        "reach, and your jobs and contexts.",
+        "reach, shared read-only folders, and your jobs and contexts.",
         {},
         _get_session_info,
         output=fields(
@@ -55,6 +56,7 @@ TOOLS = (
             limits="object",
             disk="object",
             network="object",
+            mounts="array",
             jobs="array",
             contexts="array",
         ),

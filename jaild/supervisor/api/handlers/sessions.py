@@ -33,6 +33,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_quota=quota,
         allowed_hosts=policy.network.allow,
         debuggers=policy.system.debuggers,
+        mounts=tuple(policy.mounts),
         jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
     )
 
