@@ -9,7 +9,7 @@ import trio
 from jaild.client import JobInfo, JobPage
 from jaild.errors import JaildError
 from jaild.frontend.mcp import dead_ends, overdrawn, room, screen
-from jaild.frontend.mcp.evidence import Evidence
+from jaild.frontend.mcp.dead_ends import Evidence
 from jaild.frontend.mcp.finder import Finder
 from jaild.frontend.mcp.tool import Invocation, Json
 from jaild.protocol.operations import MAX_WAIT

@@ -3,7 +3,7 @@
 import pytest
 
 from jaild.frontend.mcp import dead_ends
-from jaild.frontend.mcp.evidence import Evidence
+from jaild.frontend.mcp.dead_ends import Evidence
 from tests.support import Host
 
 README = """Run sudo apt-get install tree, then docker run it.

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaild.client import RunResult
 from jaild.frontend.mcp import cell_order, dead_ends, images, room
-from jaild.frontend.mcp.evidence import Evidence
+from jaild.frontend.mcp.dead_ends import Evidence
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
 from jaild.frontend.mcp.shortening import SAVE_OVER, SAVE_SCRATCH_OVER, shorten
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields

@@ -1,4 +1,4 @@
-"""What a call or job tried and what it was told, as far as its code and output show. dead_ends.py judges it."""
+"""What a call or job tried and what it was told, as far as its code and output show."""
 
 import re
 from collections.abc import Iterator

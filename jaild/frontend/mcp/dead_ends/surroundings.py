@@ -1,0 +1,31 @@
+"""What a desktop has and a jail lacks: places to write, a display, a terminal and someone typing."""
+
+
+from jaild.frontend.mcp.dead_ends.row import DeadEnd
+
+DEAD_ENDS = (
+    DeadEnd(
+        "Only the workspace (~) and /tmp can be written, under any policy. Choose a path there, or install with "
+        "--prefix ~/.local, whose bin is on PATH.",
+        dict.fromkeys(("Read-only file system", "read-only file system"), ""),
+    ),
+    DeadEnd(
+        "/tmp starts empty in each call, job and context, and there is no /mnt. Your files last in the workspace: use "
+        "~ or a relative path.",
+        dict.fromkeys(("No such file", "no such file"), r"""(?:^|[\s'"‘])/(?:tmp|mnt)/"""),
+        only=lambda seen: not seen.scratch and ("/tmp/" in seen.code or "/mnt/" in seen.code),
+    ),
+    DeadEnd(
+        "There is no display. Use the program's headless mode, or write an image to the workspace and read_file it.",
+        dict.fromkeys(("no $DISPLAY", "t open display", "t connect to display", "Missing X server", "HeadlessExc"), ""),
+    ),
+    DeadEnd(
+        "The program wants a terminal. Pass its flag for scripts, or use start_job with `pty` and answer by write_job.",
+        dict.fromkeys(("not a terminal", "not to a terminal", "is not a TTY", "failed tty get", "opening terminal"), "")
+        | {"/dev/tty": "No such device", "stty: ": "Inappropriate ioctl", "_curses.error": "returned ERR|setupterm"},
+    ),
+    DeadEnd(
+        "The program wanted more input. Pass `stdin`, or talk to it with start_job and write_job.",
+        {"EOF when reading a line": "^EOFError", "BdbQuit": r"^bdb\.BdbQuit"},
+    ),
+)
