@@ -66,6 +66,11 @@ def test_a_folder_is_read_in_every_kind_of_call_and_the_model_is_told_of_it(mcp,
     assert "sources" not in mcp.sh("cat /proc/mounts /proc/self/mountinfo")["stdout"]
 
 
+def test_a_file_sought_elsewhere_gets_a_note_of_the_folders(mcp):
+    mcp.sh("cat /mnt/data/name").notes("the shared folders are /data, ")
+    mcp.python(f"import sys; sys.exit('No such file: ' + {ODD!r} + '/absent')").has(status="error", notes=[])
+
+
 def test_nothing_in_a_folder_can_be_changed(mcp, data):
     (data / "open").mkdir()
     (data / "open/file").write_text("kept")

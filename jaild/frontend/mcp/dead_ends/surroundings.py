@@ -1,7 +1,19 @@
 """What a desktop has and a jail lacks: places to write, a display, a terminal and someone typing."""
 
-
+from jaild.client import SessionInfo
+from jaild.frontend.mcp.dead_ends.evidence import Evidence
 from jaild.frontend.mcp.dead_ends.row import DeadEnd
+
+
+def _elsewhere(line: str, _: Evidence, session: SessionInfo) -> str | None:
+    if any(f"{folder}/" in line for folder in session.mounts):
+        return None
+    shared = f"the shared folders are {', '.join(session.mounts)}" if session.mounts else "there is no /mnt"
+    return (
+        f"/tmp starts empty in each call, job and context, and {shared}. Your files last in the workspace: use ~ or a "
+        "relative path."
+    )
+
 
 DEAD_ENDS = (
     DeadEnd(
@@ -10,8 +22,7 @@ DEAD_ENDS = (
         dict.fromkeys(("Read-only file system", "read-only file system"), ""),
     ),
     DeadEnd(
-        "/tmp starts empty in each call, job and context, and there is no /mnt. Your files last in the workspace: use "
-        "~ or a relative path.",
+        _elsewhere,
         dict.fromkeys(("No such file", "no such file"), r"""(?:^|[\s'"‘])/(?:tmp|mnt)/"""),
         only=lambda seen: not seen.scratch and ("/tmp/" in seen.code or "/mnt/" in seen.code),
     ),
