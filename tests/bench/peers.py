@@ -1,11 +1,38 @@
 """The other ways to run a command that the benchmark compares with. Each takes argv and returns stdout."""
 
+import contextlib
 import importlib.util
 import shutil
 import subprocess
+import tempfile
+import venv
+
+from jaild import locations
 
 _ENV = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "2"}
 _READABLE = ("/usr", "/bin", "/lib", "/lib64", "/etc")
+
+
+def python_with_stack(code):
+    """The argv that runs `code` with the very libraries that a jail has."""
+    return [
+        "/usr/bin/python3",
+        "-S",
+        "-c",
+        f"import sys; sys.path.append('{locations.toolchain('python')}/site'); {code}",
+    ]
+
+
+@contextlib.contextmanager
+def clean_python():
+    """Peers that take Python code. They skip the host's packages, whose .pth files can double the time to start."""
+    with tempfile.TemporaryDirectory() as folder:
+        venv.create(folder, symlinks=True)
+        argv = [f"{folder}/bin/python", "-c"]
+        yield {
+            "bare": lambda code: bare([*argv, code]),
+            "bubblewrap": lambda code: bubblewrap([*argv, code], shown=[folder]),
+        }
 
 
 def bare(argv, cwd="/"):

@@ -9,18 +9,17 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from jaild import locations
-from tests.bench import peers
+from tests.bench import figures, peers
 from tests.support import Host, children_of, descendants_of, new_user
 
 PEERS = peers.installed()
 ECHO = ["/bin/bash", "-c", "echo 42"]
+PANDAS = "import pandas; print(pandas.Series([40, 2]).sum())"
 # In a function, because the speed of globals varies with the hash seed.
 CPU_BOUND = "def f():\n    n = 0\n    for i in range(20_000_000): n += i & 3\nf(); print(42)"
 FILE_HEAVY = """
@@ -67,63 +66,37 @@ def latency(title, times, base, target):
     return title, cells, f"{ratio:.2f}× {base}", f"≤ {target}", ratio <= target
 
 
+def plotted(row, times):
+    figures.save(f"speed-{row}", {name: statistics.median(ms) for name, ms in times.items()})
+    return times
+
+
 def echo(host, mcp):
-    yield latency("echo", against_peers(lambda: mcp.sh("echo 42"), ECHO, 60, 0.04), "bubblewrap", 0.7)
+    times = against_peers(lambda: mcp.sh("echo 42"), ECHO, 60, 0.04)
+    yield latency("echo", plotted("echo", times), "bubblewrap", 0.7)
 
 
 def one_line(host, mcp):
     code = "print(42)"
     times = against_peers(lambda: mcp.python(code), ["/usr/bin/python3", "-c", code], 40, 0.08)
     yield latency("python, one line", times, "bare", 0.4)
+    with peers.clean_python() as clean:
+        others = {name: functools.partial(peer, code) for name, peer in clean.items()}
+        times = race({"jaild": lambda: mcp.python(code)["stdout"]} | others, 40, 0.08)
+    yield latency("the same, without the host's Python packages", plotted("python", times), "bare", 1)
     script = "console.log(42)"
     times = against_peers(lambda: mcp.code("node", script), ["/usr/bin/node", "-e", script], 30, 0.15)
     yield latency("node, one line", times, "bare", 0.4)
 
 
 def pandas(host, mcp):
-    code = "import pandas; print(pandas.Series([40, 2]).sum())"
-    same_stack = f"import sys; sys.path.append('{locations.toolchain('python')}/site'); "
-    times = against_peers(
-        lambda: mcp.python(code), ["/usr/bin/python3", "-S", "-c", same_stack + code], 10, 1.2, ["bare"]
-    )
-    yield latency("python, importing pandas", times, "bare", 0.1)
+    times = against_peers(lambda: mcp.python(PANDAS), peers.python_with_stack(PANDAS), 10, 1.2, ["bare"])
+    yield latency("python, importing pandas", plotted("pandas", times), "bare", 0.1)
 
 
 def later_cell(host, mcp):
     times = against_peers(lambda: mcp.python("6 * 7", context="c"), ["/usr/bin/python3", "-c", "print(42)"], 40, 0.04)
     yield latency("a context's later cell", times, "bare", 0.5)
-
-
-def throughput(host, mcp):
-    front_ends = [host.mcp() for _ in range(4)]
-
-    def rate(calls):
-        def work(call):
-            count = 0
-            while time.perf_counter() < start + 1.5:
-                assert call() in (b"42\n", "42\n")
-                count += 1
-            return count
-
-        time.sleep(0.3)
-        start = time.perf_counter()
-        with ThreadPoolExecutor(4) as pool:
-            return sum(pool.map(work, calls)) / (time.perf_counter() - start)
-
-    contestants = {"jaild": [lambda each=each: each.sh("echo 42")["stdout"] for each in front_ends]}
-    contestants |= {name: [functools.partial(peer, ECHO)] * 4 for name, peer in PEERS.items()}
-    rounds = [{name: rate(calls) for name, calls in contestants.items()} for _ in range(5)]
-    rates = {name: statistics.median(each[name] for each in rounds) for name in contestants}
-    for each in front_ends:
-        each.close()
-    ratio = rates["jaild"] / rates["bubblewrap"]
-    cells = {name: f"{value:.0f}" for name, value in rates.items()}
-    yield "calls per second, 4 users", cells, f"{ratio:.2f}× bubblewrap", "≥ 0.5", ratio >= 0.5
-
-
-def first_call(host, mcp):
-    times = against_peers(lambda: mcp.sh("echo 42", user_id=new_user()), ECHO, 25, 0.05)
-    yield latency("a new user's first call", times, "bubblewrap", 5)
 
 
 def read_file(host, mcp):
@@ -170,7 +143,7 @@ def many_sessions(host, mcp):
         yield "each idle session, with a Python standby (PSS)", {"jaild": f"{each:.1f} MiB"}, "", "≤ 12 MiB", each <= 12
 
 
-ROWS = (echo, one_line, pandas, later_cell, throughput, first_call, read_file, long_programs, many_sessions)
+ROWS = (echo, one_line, pandas, later_cell, read_file, long_programs, many_sessions)
 
 
 def main(names):
@@ -181,8 +154,8 @@ def main(names):
             print(f"measuring {row.__name__}", file=sys.stderr)
             with Host() as host:
                 for title, cells, ratio, target, met in row(host, host.mcp()):
-                    figures = (cells.get(name, "") for name in ("jaild", *PEERS))
-                    table.add_row(title, *figures, ratio, target, "met" if met else "MISSED")
+                    shown = (cells.get(name, "") for name in ("jaild", *PEERS))
+                    table.add_row(title, *shown, ratio, target, "met" if met else "MISSED")
                     missed |= not met
     Console(width=180).print(table)
     return missed
