@@ -33,8 +33,9 @@ def test_python_s_prompt_answers_and_survives_ctrl_c(mcp):
     assert type_in("6 * 7\n", ">>> ")["screen"].endswith(">>> 6 * 7\n42\n>>>")
     type_in("import time; print('nap' * 2); time.sleep(60)\n", "napnap")
     assert "KeyboardInterrupt" in type_in("\x03", ">>> ")["output"]
-    type_in("pass\n", ">>> ")
-    type_in("", "\0never", eof=True).has(status="ok")
+    assert type_in("7 * 8\n", ">>> ")["screen"].endswith("56\n>>>")
+    # With or without a jail, Python 3.15 remembers the interrupt, and ends by SIGINT.
+    assert type_in("", "\0never", eof=True)["exitCode"] in (0, 130)
 
 
 def test_a_password_is_read_from_the_terminal_and_not_shown(mcp):
