@@ -71,7 +71,7 @@ def echo():
         others = each_peer(lambda command: ["/bin/bash", "-c", command])
         profiles = {"jaild": cpu.Profile(host, {each.process.pid: "front ends" for each in front_ends})}
         profiles |= {name: cpu.Profile() for name in others}
-        rates = race({"jaild": ours} | others, ["echo 42"], profiles)
+        rates = race({"jaild": ours} | others, ["echo 42"], profiles, seconds=1.2)
     figures.save("batch-echo", rates)
     return [rate_row("echo, default, 4 users over MCP", rates, profiles, "jaild", "bubblewrap", 0.7)]
 

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -16,11 +17,10 @@ JAILS, RESIDENTS, REST, ALL = "jails", "templates, workers", "kernel, others", "
 
 
 def _of_process(pid):
-    seconds = 0
-    for path in Path(f"/proc/{pid}/task").glob("*/schedstat"):
-        with contextlib.suppress(OSError):
-            seconds += int(path.read_text().split()[0]) / 1e9
-    return seconds
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid(3): it also counts the threads that have ended
+    except OSError:
+        return 0
 
 
 def _of_machine():
