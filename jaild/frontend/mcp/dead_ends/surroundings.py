@@ -6,7 +6,7 @@ from jaild.frontend.mcp.dead_ends.row import DeadEnd
 
 
 def _elsewhere(line: str, _: Evidence, session: SessionInfo) -> str | None:
-    if any(f"{folder}/" in line for folder in session.mounts):
+    if any(f"{folder}/" in line for folder in session.mounts if folder.startswith("/mnt")):
         return None
     shared = f"the shared folders are {', '.join(session.mounts)}" if session.mounts else "there is no /mnt"
     return (
