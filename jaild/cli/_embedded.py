@@ -4,19 +4,23 @@ import fcntl
 import os
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
 from jaild import locations
 from jaild.errors import JaildError
+from jaild.policy.load import policy_path
 from jaild.protocol import envelope, framing
 from jaild.protocol.operations import Identify
 
 _START_SECONDS = 60
+_ASSIGN = f"To use one that is running, give your user that policy in {locations.CONFIG}, and leave --policy out."
 
 
 @contextmanager
@@ -29,12 +33,35 @@ def reach_supervisor(named: str | None) -> Iterator[str]:
         yield locations.SOCKET
 
 
-def _greet() -> socket.socket | None:
+@contextmanager
+def own_supervisor(policy: str, named: str | None) -> Iterator[str]:
+    """It has the usual workspaces but a private socket, since no other client has asked for its policy."""
+    if named or os.geteuid() != 0:
+        problem = "--policy starts a supervisor, so it needs root, and neither --socket nor JAILD_SOCKET."
+        raise JaildError("invalid_argument", f"{problem} {_ASSIGN}")
+    with tempfile.TemporaryDirectory(prefix="jaild-") as folder, open(f"{folder}/log", "a+b") as log:
+        path = f"{folder}/jaild.sock"
+        try:
+            process, sock = _serve(path, log, "--policy", policy_path(policy))
+        except JaildError:
+            if not (other := _greet()):
+                raise
+            other.close()
+            problem = "--policy starts a supervisor, and another has the workspaces."
+            raise JaildError("conflict", f"{problem} {_ASSIGN}") from None
+        with process, sock:
+            try:
+                yield path
+            finally:
+                process.terminate()
+
+
+def _greet(path: str = locations.SOCKET) -> socket.socket | None:
     """A connection that has been answered, and so counts as a client: a supervisor that is exiting gives none."""
     sock = socket.socket(socket.AF_UNIX)
     with suppress(OSError):
         sock.settimeout(_START_SECONDS)
-        sock.connect(locations.SOCKET)
+        sock.connect(path)
         sock.sendall(
             framing.encode(envelope.Request(envelope.VERSION, msgspec.Raw(msgspec.msgpack.encode(Identify()))))
         )
@@ -54,15 +81,19 @@ def _start() -> socket.socket:
         if sock := _greet():
             return sock
         log.truncate(0)
-        command = locations.python_command("jaild.cli", "serve", "--embedded", "--socket", locations.SOCKET)
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
-        )
-        deadline = time.monotonic() + _START_SECONDS
-        while process.poll() is None and time.monotonic() < deadline:
-            if sock := _greet():
-                return sock
-            time.sleep(0.01)
-        process.kill()
-        reason = os.pread(log.fileno(), 4000, 0).decode(errors="replace").strip().removeprefix("jaild: ")
+        return _serve(locations.SOCKET, log)[1]
+
+
+def _serve(path: str, log: IO[bytes], *flags: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    command = locations.python_command("jaild.cli", "serve", "--embedded", "--socket", path, *flags)
+    process = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
+    )
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        if sock := _greet(path):
+            return process, sock
+        time.sleep(0.01)
+    process.kill()
+    reason = os.pread(log.fileno(), 4000, 0).decode(errors="replace").strip().removeprefix("jaild: ")
     raise JaildError("sandbox_error", f"The embedded supervisor did not start. {reason}")

@@ -12,7 +12,7 @@ from jaild.cli._common import harmless, user_option, with_client
 from jaild.cli._host_files import Draft, HostFile, below
 from jaild.cli._ledger import Ledger
 from jaild.cli._streams import Meter, metered
-from jaild.client import Client, SessionInfo
+from jaild.client import Client, SessionInfo, loops
 from jaild.client.one_version import OneVersion, Rewritten
 from jaild.errors import JaildError
 from jaild.protocol.files import Stamp
@@ -81,7 +81,7 @@ class _Copier:
     async def _upload(self, fd: int, shown: str, destination: str) -> None:
         info, digest, version = os.fstat(fd), hashlib.sha256(), None
         if stat.S_ISREG(info.st_mode) and os.fstatvfs(fd).f_blocks:  # the size of a file in /proc or /sys is made up
-            version = await OneVersion.of(HostFile(fd), shown, Stamp.between_writes(fd))
+            version = await OneVersion.of(HostFile(fd), shown, Stamp.between_writes(fd), loops.running())
 
         async def pieces() -> AsyncIterator[bytes]:
             async for piece in version.pieces() if version else _stream(fd):

@@ -7,10 +7,21 @@ import click
 import trio
 
 from jaild import locations
-from jaild.cli._common import harmless, json_option, print_json, unshown_figures, user_option, with_client
+from jaild.cli._batch import run_batch
+from jaild.cli._common import (
+    harmless,
+    json_option,
+    policy_option,
+    print_json,
+    run_as_json,
+    unshown_figures,
+    user_option,
+    with_client,
+    workspace_option,
+    write_all,
+)
 from jaild.client import Client
 from jaild.errors import JaildError
-from jaild.frontend.mcp.results import workspace_run_result
 from jaild.policy.languages import Language, Languages
 from jaild.protocol.operations import MAX_CODE
 
@@ -19,7 +30,18 @@ from jaild.protocol.operations import MAX_CODE
 @click.option("-l", "--language", metavar="LANG", help="Default: from the file's extension, and bash for -c and -.")
 @click.option("-c", "--code", metavar="CODE", help="The program itself.")
 @click.option("--timeout", type=click.FloatRange(min=0, min_open=True), metavar="S", help="Default: the policy's.")
+@click.option("--scratch", is_flag=True, help="Run in an empty, throwaway folder in place of the workspace.")
+@click.option("--batch", metavar="FILE", help="Run each program in this file of JSON Lines; - is stdin.")
+@click.option(
+    "-j",
+    "--concurrency",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="How many of a batch run at once.  [default: one for each CPU, and at least 4]",
+)
+@policy_option
 @user_option
+@workspace_option
 @json_option
 @click.argument("file", required=False)
 @with_client
@@ -28,21 +50,38 @@ async def command(
     language: str | None,
     code: str | None,
     timeout: float | None,
+    scratch: bool,
+    batch: str | None,
+    concurrency: int | None,
     user: str | None,
+    workspace: str | None,
     as_json: bool,
     file: str | None,
 ) -> int:
-    """Run one program in a jail, in a workspace.
+    """Run one program in a jail, in a workspace, or a batch of programs.
 
     FILE is on this host; - reads the program from stdin. Output, input and the exit code pass through. The exit
     code is 124 after a time-out, and 125 if jaild itself fails.
 
+    With --batch, each line is an object with "code", and perhaps "language", "stdin", "timeout" and an "id" that
+    comes back. The flags are their defaults. Results are JSON Lines in the same order. The exit code is 1 if a line
+    was refused, and 0 if all ran, however they ended.
+
     \b
       jaild run -l python -c 'print(6 * 7)'
       echo 21 | jaild run double.go
+      sudo jaild run --batch programs.jsonl -l python --policy batch > results.jsonl
     """
-    if (code is None) == (file is None):
-        raise JaildError("invalid_argument", "Give one program: a FILE, -c CODE, or - to read it from stdin.")
+    if [code, file, batch].count(None) != 2:
+        cure = "a FILE, -c CODE, or - to read it from stdin. Or give many, with --batch FILE alone."
+        raise JaildError("invalid_argument", f"Give one program: {cure}")
+    client = client.with_workspace(workspace)
+    if batch is not None:
+        return await run_batch(
+            client, batch, language, {"user": user, "timeout": timeout, "scratch": scratch}, concurrency
+        )
+    if concurrency is not None:
+        raise JaildError("invalid_argument", "--concurrency is for a batch. Add --batch FILE, or leave it out.")
     if file is not None and file != "-" and language is None:
         found = language_of(file, Languages(locations.OPERATOR_LANGUAGES))
         if found is None:
@@ -55,15 +94,15 @@ async def command(
             user=user,
             stdin=b"" if file == "-" else _stdin(),
             timeout=timeout,
-            on_output=None if as_json else _show,
+            scratch=scratch,
+            on_output=None if as_json else write_all,
         )
     except BrokenPipeError:  # as in `jaild run … | head`
         return 141
-    result.notes += unshown_figures(result)
     if as_json:
-        print_json(workspace_run_result(result) | {"language": result.language})
+        print_json(run_as_json(result))
     else:
-        for note in result.notes:
+        for note in result.notes + unshown_figures(result):
             click.echo(f"jaild: {harmless(note)}", err=True)
     return 124 if result.status == "timeout" else result.exit_code or int(result.status != "ok")
 
@@ -95,12 +134,3 @@ async def _stdin() -> AsyncIterator[bytes]:
             if not (data := os.read(0, 1 << 16)):
                 return
             yield data
-
-
-async def _show(stream: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        try:
-            view = view[os.write(stream, view) :]
-        except BlockingIOError:
-            await trio.lowlevel.wait_writable(stream)

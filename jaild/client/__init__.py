@@ -1,11 +1,12 @@
-"""The typed Python client, on trio. docs/client.md has an example.
+"""The typed Python client: `Client` on asyncio or trio, and `SyncClient` without either. See docs/client.md.
 
 Every refusal is a `JaildError`. A run that fails is not one: see its result's `status`.
 """
 
-from jaild.client.files import FileMethods, Replacements
-from jaild.client.operator import OperatorMethods
-from jaild.client.user import UserMethods
+from jaild.client.asynchronous import Client
+from jaild.client.files import Replacements
+from jaild.client.programs import Program
+from jaild.client.synchronous import SyncClient
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Resize
 from jaild.protocol.files import Entry, FileData, Image, Listing, Written
@@ -16,11 +17,13 @@ from jaild.protocol.results import (
     JobInfo,
     JobPage,
     LanguageInfo,
+    NamedWorkspace,
     Output,
     PackedImage,
     RunResult,
     SavedWorkspace,
     SessionInfo,
+    SnapshotInfo,
     Stopped,
     TokenInfo,
     Usage,
@@ -40,20 +43,20 @@ __all__ = [
     "JobPage",
     "LanguageInfo",
     "Listing",
+    "NamedWorkspace",
     "Output",
     "PackedImage",
+    "Program",
     "Replacements",
     "Resize",
     "RunResult",
     "SavedWorkspace",
     "SessionInfo",
+    "SnapshotInfo",
     "Stopped",
+    "SyncClient",
     "TokenInfo",
     "Usage",
     "WorkspaceInfo",
     "Written",
 ]
-
-
-class Client(UserMethods, FileMethods, OperatorMethods):
-    """Connects on first use, and again after the supervisor restarts. Any number of tasks may share one."""

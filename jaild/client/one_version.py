@@ -6,11 +6,10 @@ refused before the last piece is handed over, so a reader never takes a mixture 
 
 import time
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Protocol, Self
 
-import trio
-
+from jaild.client.loops import Loop
 from jaild.errors import JaildError, quote
 from jaild.protocol.files import MAX_READ, MAX_SUM, Piece, Stamp
 
@@ -33,16 +32,16 @@ class OpenFile(Protocol):
 
 
 class OneVersion:
-    def __init__(self, file: OpenFile, path: str, stamp: Stamp) -> None:
-        self._file, self._path, self.stamp = file, path, stamp
+    def __init__(self, file: OpenFile, path: str, stamp: Stamp, loop: Loop) -> None:
+        self._file, self._path, self.stamp, self._loop = file, path, stamp, loop
         self.grew = False  # past `stamp.size`, where the pieces end
 
     @classmethod
-    async def of(cls, file: OpenFile, path: str, stamp: Stamp) -> Self:
+    async def of(cls, file: OpenFile, path: str, stamp: Stamp, loop: Loop) -> Self:
         """Waits a moment for a file that is being written."""
-        return cls(file, path, await _settled(file, path, stamp))
+        return cls(file, path, await _settled(file, path, stamp, loop), loop)
 
-    async def pieces(self, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
+    async def pieces(self, start: int = 0, end: int | None = None) -> AsyncGenerator[bytes, None]:
         end = self.stamp.size if end is None else end
         crc = 0
         for offset in range(start, end, MAX_READ):
@@ -58,7 +57,7 @@ class OneVersion:
     async def _verify(self, start: int, end: int, crc: int, now: Stamp) -> None:
         """Times prove nothing: a write through mmap leaves them alone, and `touch` changes them."""
         if now.modified != self.stamp.modified and now.size == self.stamp.size:
-            now = await _settled(self._file, self._path, now)
+            now = await _settled(self._file, self._path, now, self._loop)
         again = 0
         for offset in range(start, end, MAX_SUM):
             again = await self._file.sum(offset, min(MAX_SUM, end - offset), again)
@@ -67,16 +66,16 @@ class OneVersion:
         self.grew = now.size > self.stamp.size
 
 
-async def _settled(file: OpenFile, path: str, stamp: Stamp) -> Stamp:
-    began, first, before, setbacks = trio.current_time(), stamp, None, 0
+async def _settled(file: OpenFile, path: str, stamp: Stamp, loop: Loop) -> Stamp:
+    began, first, before, setbacks = time.monotonic(), stamp, None, 0
     # A file that was emptied just now may show the time at which that began, so an empty one gets a second look.
     while abs(time.time_ns() - stamp.modified) < _QUIET_SECONDS * 1e9 or (not stamp.size and stamp != before):
-        waited = trio.current_time() - began
+        waited = time.monotonic() - began
         if waited > _GROWTH_SECONDS and stamp.size > first.size and setbacks < 2:
             break
         if waited > _PATIENCE_SECONDS:
             raise Rewritten(path)
-        await trio.sleep(_POLL_SECONDS)
+        await loop.sleep(_POLL_SECONDS)
         before, stamp = stamp, (await file.read(0, 0)).stamp
         if stamp.size < before.size:
             setbacks += 2

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from jaild.client.connection import Sink
 from jaild.client.metrics import exposition
-from jaild.client.pool import Sink
 from jaild.client.requester import NOTHING, Requester
 from jaild.errors import JaildError
 from jaild.protocol import operations as op
@@ -75,22 +75,31 @@ class OperatorMethods(Requester):
     async def workspaces(self) -> list[WorkspaceInfo]:
         return await self._request(op.ListWorkspaces(), list[WorkspaceInfo])
 
-    async def export_workspace(self, write: Writer, *, user: str | None = None) -> list[str]:
+    async def export_workspace(
+        self, write: Writer, *, user: str | None = None, workspace: str | None = None
+    ) -> list[str]:
         """Hand `write` a tar archive of the workspace as it was at one instant. Returns notes on what it left out."""
-        return await self._request(op.ExportWorkspace(user=user), list[str], None, _into(write))
+        return await self._request(op.ExportWorkspace(user=user, workspace=workspace), list[str], None, _into(write))
 
     async def import_workspace(
-        self, archive: AsyncIterable[bytes], *, user: str | None = None, replace: bool = False
+        self,
+        archive: AsyncIterable[bytes],
+        *,
+        user: str | None = None,
+        workspace: str | None = None,
+        replace: bool = False,
     ) -> list[str]:
         """Make a tar archive the whole workspace, or change nothing. Returns notes on what it left out.
 
         The archive comes in pieces of at most 16 MiB.
         """
-        return await self._request(op.ImportWorkspace(user=user, replace=replace), list[str], archive)
+        return await self._request(
+            op.ImportWorkspace(user=user, workspace=workspace, replace=replace), list[str], archive
+        )
 
-    async def resize_workspace(self, user: str, size: int) -> WorkspaceInfo:
-        """Needs root, as do the methods below. Ends the user's session."""
-        return await self._request(op.ResizeWorkspace(user=user, size=int(size)), WorkspaceInfo)
+    async def resize_workspace(self, user: str, size: int, *, workspace: str | None = None) -> WorkspaceInfo:
+        """Needs root, as do the methods below. Ends the workspace's session."""
+        return await self._request(op.ResizeWorkspace(user=user, workspace=workspace, size=int(size)), WorkspaceInfo)
 
     async def disable_user(self, user: str) -> None:
         await self._request(op.DisableUser(user=user), NOTHING)

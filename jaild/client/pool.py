@@ -1,66 +1,59 @@
 """A client's connections to the supervisor: one for each call in progress, and a few idle ones."""
 
+import os
 import resource
-import socket
-from collections.abc import AsyncIterable, Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import msgspec
-import trio
 
-from jaild.errors import JaildError, first_of
+from jaild.client.connection import Connection, Sink, Source
+from jaild.client.loops.interface import Lock, Loop
+from jaild.errors import JaildError
 from jaild.protocol import framing
-from jaild.protocol.channel import Channel
-from jaild.protocol.envelope import Chunk, Refusal, Reply, Request, Resize
-from jaild.protocol.shares import Overloaded, Shares
+from jaild.protocol.envelope import Chunk, Refusal, Reply, Request
+from jaild.protocol.shares import Shares
 
-Source = AsyncIterable[bytes | Resize]
-Sink = Callable[[int, bytes], Awaitable[None]]
 Sender = tuple[str | None, str | None]  # a token or a tenant, and a user
 
 _MAX_IDLE = 16
 _LARGE = 64 << 10
 _UNREAD = "The supervisor stopped before it read this call, and nothing ran. Retry in a few seconds."
-_MESSAGE: msgspec.msgpack.Decoder[Chunk | Reply | Refusal] = msgspec.msgpack.Decoder(Chunk | Reply | Refusal)
 
 
 class Pool:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._idle: list[Channel] = []
-        most = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 8)
-        self._connections = Shares(most, f"the {most} connections that this process may open to the supervisor")
-        self._senders: WeakValueDictionary[Sender, trio.Lock] = WeakValueDictionary()
+        self._idle: list[Connection] = []
+        self._start_afresh()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        while connection := self._take_idle():
+            connection.socket.close()  # with no shutdown, because after a fork the parent still uses it
 
-    async def exchange(self, request: Request, who: Sender, source: Source | None, sink: Sink | None) -> msgspec.Raw:
+    async def exchange(
+        self, loop: Loop, request: Request, who: Sender, source: Source | None, sink: Sink | None
+    ) -> msgspec.Raw:
         """A request is sent once and never again, because it may have run. Cancelling this cancels it."""
         if len(request.operation) > framing.MAX_FRAME - 4096:
             raise JaildError("too_large", "The request is over the 20 MiB limit. Send it in smaller pieces.")
-        with self._connections.hold(who, 1):
-            answer = await self._exchange(request, who, source, sink)
-        if isinstance(answer, Refusal):
-            raise JaildError(answer.code, answer.message)
-        return answer.result
+        if self._process != os.getpid():
+            self._start_afresh()
+        with self._shares.hold(who, 1):
+            answer = await self._exchange(await self._connection(loop), request, who, source, sink)
+        if isinstance(answer, Reply):
+            return answer.result
+        raise JaildError(answer.code, answer.message) if isinstance(answer, Refusal) else answer
 
     async def _exchange(
-        self, request: Request, who: Sender, source: Source | None, sink: Sink | None
-    ) -> Reply | Refusal:
-        channel, sent, reusable = await self._connection(), False, False
+        self, connection: Connection, request: Request, who: Sender, source: Source | None, sink: Sink | None
+    ) -> Reply | Refusal | Exception:
+        sent = reusable = False
         try:
-            # The supervisor learns whose a request is only once it has all of it, so a user's large ones go in turn.
-            async with self._senders.setdefault(who, trio.Lock()) if len(request.operation) > _LARGE else nullcontext():
-                with suppress(EOFError):  # a refusal may be waiting to be read
-                    await channel.send(request)
-                    sent = True
-            if source is None:
-                answer, reusable = await _answer(channel, sink), True
-            else:
-                answer = await _answer_while_sending(channel, source, sink)
+            sent = await self._send(connection, request, who)
+            if source is not None:
+                return await connection.answer_while_sending(source, sink)
+            answer, reusable = await connection.answer(sink), True
         except (EOFError, framing.ProtocolError) as error:
             # A Unix socket is reset only if its peer left something unread.
             if not sent or (source is None and isinstance(error.__cause__, ConnectionResetError)):
@@ -72,75 +65,54 @@ class Pool:
             ) from None
         finally:
             if reusable and len(self._idle) < _MAX_IDLE:
-                self._idle.append(channel)
+                self._idle.append(connection)
             else:
-                channel.close()
+                connection.close()
         return answer
 
-    async def begin(self, request: Request) -> tuple[Channel, bytes]:
+    async def begin(self, loop: Loop, request: Request) -> tuple[Connection, bytes]:
         """For a request that answers with one Chunk, and lasts until the caller closes its connection."""
-        channel = await self._connection()
+        if self._process != os.getpid():
+            self._start_afresh()
+        connection = await self._connection(loop)
         try:
-            with suppress(EOFError):
-                await channel.send(request)
+            await connection.send(request)
             with suppress(EOFError, framing.ProtocolError):
-                match await channel.receive(_MESSAGE):
+                match await connection.receive():
                     case Chunk(data=data):
-                        return channel, data
+                        return connection, data
                     case Refusal(code=code, message=message):
                         raise JaildError(code, message)
             raise JaildError("sandbox_error", "The supervisor stopped during this call. Call again.")
         except BaseException:
-            channel.close()
+            connection.close()
             raise
 
-    async def _connection(self) -> Channel:
-        while self._idle:
-            if not (channel := self._idle.pop()).hung_up():
-                return channel
-            channel.close()
+    async def _send(self, connection: Connection, request: Request, who: Sender) -> bool:
+        if len(request.operation) <= _LARGE:
+            return await connection.send(request)
+        # The supervisor learns whose a request is only once it has all of it, so a user's large ones go in turn.
+        async with self._senders.setdefault(who, connection.loop.lock()):
+            return await connection.send(request)
+
+    async def _connection(self, loop: Loop) -> Connection:
+        while connection := self._take_idle():
+            if not connection.hung_up():
+                connection.loop = loop
+                return connection
+            connection.close()
+        return await Connection.open(self.path, loop)
+
+    def _take_idle(self) -> Connection | None:
         try:
-            sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        except OSError as error:
-            raise Overloaded(f"This process cannot open another connection ({error.strerror})") from None
-        try:
-            for _ in range(200):
-                with suppress(BlockingIOError):  # its backlog is full
-                    sock.connect(self.path)
-                    return Channel(sock)
-                await trio.sleep(0.05)
-            raise Overloaded("The supervisor is overloaded: its backlog of new connections stayed full for 10 s")
-        except BaseException as error:
-            sock.close()
-            if isinstance(error, PermissionError):
-                cure = "The operator can grant access with `sudo jaild install --for ACCOUNT`."
-                raise JaildError("not_allowed", f"This account may not use {self.path}. {cure}") from None
-            if isinstance(error, OSError):
-                cure = "Ask the operator to start one with `sudo jaild serve`, or to run `sudo jaild install`."
-                raise JaildError("unavailable", f"No jaild supervisor is listening on {self.path}. {cure}") from None
-            raise
+            return self._idle.pop()
+        except IndexError:
+            return None
 
-
-async def _answer(channel: Channel, sink: Sink | None) -> Reply | Refusal:
-    while isinstance(message := await channel.receive(_MESSAGE), Chunk):
-        if sink:
-            await sink(message.stream, message.data)
-    return message
-
-
-async def _answer_while_sending(channel: Channel, source: Source, sink: Sink | None) -> Reply | Refusal:
-    async def send() -> None:
-        with suppress(EOFError):
-            async for item in source:
-                if item:
-                    await channel.send(Chunk(item) if isinstance(item, bytes) else item)
-            await channel.send(Chunk(b""))
-
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(send)
-            answer = await _answer(channel, sink)
-            nursery.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise first_of(group) from None
-    return answer
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which would otherwise read its parent's answers."""
+        self.close()
+        most = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 8)
+        self._shares = Shares(most, f"the {most} connections that this process may open to the supervisor")
+        self._senders: WeakValueDictionary[Sender, Lock] = WeakValueDictionary()
+        self._process = os.getpid()

@@ -8,7 +8,9 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from jaild import locations
-from jaild.client.pool import Pool, Sink, Source
+from jaild.client import loops
+from jaild.client.connection import Connection, Sink, Source
+from jaild.client.pool import Pool
 from jaild.errors import JaildError
 from jaild.protocol import envelope, framing
 from jaild.protocol import operations as op
@@ -21,6 +23,7 @@ class Requester:
     def __init__(self, socket: str | None = None, *, tenant: str | None = None, token: str | None = None) -> None:
         self._pool = Pool(socket or os.environ.get("JAILD_SOCKET") or locations.SOCKET)
         self._tenant, self._token = tenant, token
+        self._workspace: str | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -43,17 +46,31 @@ class Requester:
         other._tenant = tenant
         return other
 
+    def with_workspace(self, workspace: str | None) -> Self:
+        """A client that shares this one's connections, and acts on `workspace` unless a call names another."""
+        other = copy.copy(self)
+        other._workspace = workspace
+        return other
+
     async def check_tokens(self, tokens: list[str]) -> list[bool]:
         """Which of up to 256 tokens are valid. This needs no token itself."""
         return await self._request(op.CheckTokens(tokens), list[bool])
+
+    def _loop(self) -> loops.Loop:
+        return loops.running()
 
     async def _request(
         self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
     ) -> T:
         who = (self._token or self._tenant, getattr(operation, "user", None))
-        return decode(await self._pool.exchange(self._envelope(operation), who, source, sink), result)
+        return decode(await self._pool.exchange(self._loop(), self._envelope(operation), who, source, sink), result)
+
+    async def _begin(self, operation: op.Operation) -> tuple[Connection, bytes]:
+        return await self._pool.begin(self._loop(), self._envelope(operation))
 
     def _envelope(self, operation: op.Operation) -> envelope.Request:
+        if isinstance(operation, op.WorkspaceOperation) and operation.workspace is None:
+            operation.workspace = None if getattr(operation, "scratch", False) else self._workspace
         try:
             encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
             request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token)

@@ -1,12 +1,10 @@
 """What a user does in a workspace: code, jobs and the session."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
-
-import trio
+from contextlib import asynccontextmanager, closing
 
 from jaild.client import versions
-from jaild.client.pool import Sink, Source
+from jaild.client.connection import Sink, Source
 from jaild.client.requester import Requester, decode, within
 from jaild.protocol import files
 from jaild.protocol import operations as op
@@ -29,7 +27,7 @@ class UserMethods(Requester):
 
     async def languages(self) -> list[LanguageInfo]:
         languages = await self._request(op.ListLanguages(), list[ListedLanguage])
-        return await trio.to_thread.run_sync(lambda: [versions.with_version(each) for each in languages])
+        return await self._loop().in_thread(lambda: [versions.with_version(each) for each in languages])
 
     async def run(
         self,
@@ -37,6 +35,7 @@ class UserMethods(Requester):
         language: str | None = None,
         *,
         user: str | None = None,
+        workspace: str | None = None,
         filename: str | None = None,
         working_directory: str | None = None,
         stdin: str | bytes | Source = b"",
@@ -57,6 +56,7 @@ class UserMethods(Requester):
         source = None if isinstance(stdin, str | bytes) else stdin
         operation = op.Run(
             user=user,
+            workspace=workspace,
             code=within("code", code, op.MAX_CODE),
             language=language,
             filename=filename,
@@ -80,25 +80,36 @@ class UserMethods(Requester):
                 result.notes.append("filesChanged may show only some of the changes; list_files shows every file.")
         return result
 
-    async def session(self, *, user: str | None = None, start: bool = True) -> SessionInfo:
+    async def session(
+        self, *, user: str | None = None, workspace: str | None = None, start: bool = True
+    ) -> SessionInfo:
         """Without `start`, a user who has no session gets none, and only their policy is described."""
-        return await self._request(op.GetSession(user=user, start=start), SessionInfo)
+        return await self._request(op.GetSession(user=user, workspace=workspace, start=start), SessionInfo)
 
-    async def stop_session(self, *, user: str | None = None, session_id: str | None = None) -> Stopped:
-        return await self._request(op.StopSession(user=user, session_id=session_id), Stopped)
+    async def stop_session(
+        self, *, user: str | None = None, workspace: str | None = None, session_id: str | None = None
+    ) -> Stopped:
+        return await self._request(op.StopSession(user=user, workspace=workspace, session_id=session_id), Stopped)
 
     async def start_job(
         self,
         command: str,
         *,
         user: str | None = None,
+        workspace: str | None = None,
         working_directory: str | None = None,
         timeout: float | None = None,
         terminal: tuple[int, int] | None = None,
         ports: tuple[int, ...] = (),
     ) -> JobInfo:
         async with self.starting_job(
-            command, user=user, working_directory=working_directory, timeout=timeout, terminal=terminal, ports=ports
+            command,
+            user=user,
+            workspace=workspace,
+            working_directory=working_directory,
+            timeout=timeout,
+            terminal=terminal,
+            ports=ports,
         ) as job:
             return job
 
@@ -108,6 +119,7 @@ class UserMethods(Requester):
         command: str,
         *,
         user: str | None = None,
+        workspace: str | None = None,
         working_directory: str | None = None,
         timeout: float | None = None,
         terminal: tuple[int, int] | None = None,
@@ -116,6 +128,7 @@ class UserMethods(Requester):
         """Nothing is left of the job if the block fails, is cancelled or takes two minutes, or this process dies."""
         operation = op.StartJob(
             user=user,
+            workspace=workspace,
             command=within("command", command, op.MAX_CODE),
             working_directory=working_directory,
             timeout=timeout,
@@ -123,24 +136,40 @@ class UserMethods(Requester):
             ports=ports,
             confirm=True,
         )
-        channel, answer = await self._pool.begin(self._envelope(operation))
-        with closing(channel):
+        connection, answer = await self._begin(operation)
+        with closing(connection):
             yield decode(answer, JobInfo)
-            with suppress(EOFError):  # the supervisor has stopped, as reading the job will tell
-                await channel.send(Chunk(b""))
+            await connection.send(Chunk(b""))  # if the supervisor has stopped, reading the job will tell
 
     async def read_job(
-        self, job_id: str, *, user: str | None = None, offset: int = 0, length: int | None = None, wait: float = 0
+        self,
+        job_id: str,
+        *,
+        user: str | None = None,
+        workspace: str | None = None,
+        offset: int = 0,
+        length: int | None = None,
+        wait: float = 0,
     ) -> JobPage:
         """Waits up to `wait` seconds for output at `offset`, or for the job's end."""
         return await self._request(
-            op.ReadJob(user=user, job_id=job_id, offset=offset, length=length, wait=wait), JobPage
+            op.ReadJob(user=user, workspace=workspace, job_id=job_id, offset=offset, length=length, wait=wait), JobPage
         )
 
-    async def write_job(self, job_id: str, data: str | bytes, *, user: str | None = None, eof: bool = False) -> JobInfo:
+    async def write_job(
+        self,
+        job_id: str,
+        data: str | bytes,
+        *,
+        user: str | None = None,
+        workspace: str | None = None,
+        eof: bool = False,
+    ) -> JobInfo:
         """The result's `end` is where the output that follows this input begins."""
-        operation = op.WriteJob(user=user, job_id=job_id, data=within("input", data, op.MAX_STDIN), eof=eof)
+        operation = op.WriteJob(
+            user=user, workspace=workspace, job_id=job_id, data=within("input", data, op.MAX_STDIN), eof=eof
+        )
         return await self._request(operation, JobInfo)
 
-    async def stop_job(self, job_id: str, *, user: str | None = None) -> JobInfo:
-        return await self._request(op.StopJob(user=user, job_id=job_id), JobInfo)
+    async def stop_job(self, job_id: str, *, user: str | None = None, workspace: str | None = None) -> JobInfo:
+        return await self._request(op.StopJob(user=user, workspace=workspace, job_id=job_id), JobInfo)

@@ -1,5 +1,6 @@
 """Divides a capacity among users, wherever their requests meet on the way to the supervisor's queues."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ class Shares:
         """`what` names the bound, with its size."""
         self._free, self._what = capacity, what
         self._held: Counter[tuple[Hashable, ...]] = Counter()  # by tenant, and by tenant and user
+        self._counting = threading.Lock()  # threads share a SyncClient
 
     @contextmanager
     def hold(self, who: tuple[Hashable, Hashable], amount: int = 0) -> Iterator[Callable[[int], None]]:
@@ -48,8 +50,8 @@ class Shares:
             self._count(who, -taken)
 
     def _count(self, who: tuple[Hashable, Hashable], amount: int) -> None:
-        self._free -= amount
-        for holder in (who, who[:1]):
-            self._held[holder] += amount
-            if not self._held[holder]:
-                del self._held[holder]
+        with self._counting:
+            self._free -= amount
+            for holder in (who, who[:1]):
+                if held := self._held.pop(holder, 0) + amount:
+                    self._held[holder] = held
