@@ -1,6 +1,7 @@
-"""A backup's folder: one packed image for each workspace that has files, and the manifest, which is written last."""
+"""A backup's folder: one packed image for each workspace and snapshot, and the manifest, which is written last."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -9,7 +10,7 @@ from jaild.cli._common import harmless
 from jaild.client import Catalog
 from jaild.errors import JaildError
 
-FORMAT = 1
+FORMAT = 2  # 1 has no snapshots and no named workspaces
 NAME = "manifest.json"
 
 
@@ -34,8 +35,8 @@ def read(folder: str) -> Manifest:
         raise _refusal(f"{where} has no {NAME}, so it is not a backup, or the backup did not finish")
     text = Path(path).read_bytes()
     try:
-        if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
-            message = f"{where} has format {found}, and this jaild reads format {FORMAT}. Upgrade jaild to restore it."
+        if not 1 <= (found := msgspec.json.decode(text, type=_Header).format) <= FORMAT:
+            message = f"{where} has format {found}, and this jaild reads up to {FORMAT}. Upgrade jaild to restore it."
             raise JaildError("invalid_argument", message)
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
@@ -52,5 +53,6 @@ def _refusal(cause: str) -> JaildError:
 
 
 def summary(catalog: Catalog) -> str:
-    counts = (len(catalog.workspaces), "workspace"), (len(catalog.tokens), "token")
-    return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    kinds = Counter("workspace" if each.snapshot is None else "snapshot" for each in catalog.present())
+    counts = {"workspace": 0} | kinds | {"token": len(catalog.tokens)}
+    return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())

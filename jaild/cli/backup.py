@@ -19,7 +19,7 @@ from jaild.policy.sizes import Size
 @click.argument("folder", metavar="DIR")
 @with_client
 async def command(client: Client, folder: str) -> None:
-    """Copy the index, the tokens and every workspace into DIR, which must be new or empty.
+    """Copy the index, the tokens and every workspace and snapshot into DIR, which must be new or empty.
 
     The service keeps running. Each workspace is copied as it was at one instant, and its writers wait meanwhile.
     """

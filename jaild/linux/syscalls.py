@@ -28,6 +28,7 @@ MNT_DETACH = 2
 MOUNT_ATTR_RDONLY = 1
 MOUNT_ATTR_NOSUID = 2
 MOUNT_ATTR_NODEV = 4
+MOUNT_ATTR_IDMAP = 1 << 20
 
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
@@ -105,9 +106,9 @@ def move_mount(tree: int, target: str) -> None:
     _check(_libc.syscall(_long(_MOVE_MOUNT), *arguments), "move_mount", target)
 
 
-def mount_setattr(fd: int, path: str, flags: int, attr_set: int) -> None:
+def mount_setattr(fd: int, path: str, flags: int, attr_set: int, user_namespace: int = 0) -> None:
     """Add attributes to a mount, and cut it off from mount propagation."""
-    attr = struct.pack("4Q", attr_set, 0, MS_PRIVATE, 0)
+    attr = struct.pack("4Q", attr_set, 0, MS_PRIVATE, user_namespace)
     arguments = _long(fd), os.fsencode(path), _long(flags), attr, _long(len(attr))
     _check(_libc.syscall(_long(_MOUNT_SETATTR), *arguments), "mount_setattr", path)
 

@@ -16,6 +16,17 @@ class Who(NamedTuple):
     user: str
 
 
+class Place(NamedTuple):
+    """One of a user's workspaces."""
+
+    who: Who
+    name: str
+
+
+def place_of(who: Who, name: str | None) -> Place:
+    return Place(who, MAIN if name is None else name)
+
+
 NOBODY = Who("", "")  # the service as a whole, or a caller who proved no identity
 
 

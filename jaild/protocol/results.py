@@ -216,3 +216,7 @@ class Catalog(Struct):
     workspaces: list[SavedWorkspace]
     disabled: list[tuple[str, str]]
     tokens: list[SavedToken]
+
+    def present(self) -> list[SavedWorkspace]:
+        """Without the snapshots and named workspaces that were deleted before the backup reached them."""
+        return [each for each in self.workspaces if each.image or (each.name, each.snapshot) == (MAIN, None)]

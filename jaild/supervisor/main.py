@@ -49,6 +49,7 @@ from jaild.supervisor.work.background import Jobs
 from jaild.supervisor.work.call import Calls
 from jaild.supervisor.work.context import Contexts
 from jaild.supervisor.work.lease import Leases
+from jaild.supervisor.work.snapshots import Snapshots
 from jaild.supervisor.work.transfer import Transfers
 
 
@@ -103,7 +104,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         attach = await stack.enter_async_context(open_network())
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
-        outputs = OutputStore(state, disk, host.output_store)
+        outputs = OutputStore(state, disk, host.output_store, index.main_of)
         take_over_logs(outputs)
         jails = Jails(launcher, backend, meter, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
         admission = Admission(host)
@@ -124,6 +125,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             calls=Calls(leases, Contexts(leases, outputs, nursery), outputs),
             jobs=Jobs(leases, jails, outputs, nursery),
             transfers=Transfers(leases, sessions, index, images),
+            snapshots=Snapshots(sessions, index, images, outputs),
             listing=trio.Lock(),
         )
         await contained(delete_discarded, index, images, outputs, index.discarded())  # what a crash interrupted

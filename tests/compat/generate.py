@@ -8,7 +8,7 @@ It refuses to drop a recorded name, and never replaces an archive: each stands f
 import sys
 
 from jaild.cli import _manifest
-from jaild.supervisor.storage import index
+from jaild.supervisor.storage import schema
 from tests.compat import stored_state, surface
 
 
@@ -19,7 +19,7 @@ def main():
     surface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
     print(f"{len(facts)} facts in {surface.SNAPSHOT}")
     for part, archive in (
-        ("state", stored_state.STATES / f"format-{index.FORMAT}.tar.xz"),
+        ("state", stored_state.STATES / f"format-{schema.FORMAT}.tar.xz"),
         ("backup", stored_state.BACKUPS / f"format-{_manifest.FORMAT}.tar.xz"),
     ):
         if not archive.exists():

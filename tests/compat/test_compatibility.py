@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from jaild.cli import _manifest
-from jaild.supervisor.storage.index import FORMAT
+from jaild.supervisor.storage.schema import FORMAT
 from tests.compat import stored_state, surface
 from tests.security.harness import Blocking, refusal
 from tests.support import Host

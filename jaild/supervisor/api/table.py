@@ -46,10 +46,10 @@ TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable
     op.ReadJob: (TENANT, runs.read_job),
     op.WriteJob: (TENANT, runs.write_job),
     op.StopJob: (TENANT, runs.stop_job),
-    op.CreateSnapshot: (TENANT, snapshots.refuse),
-    op.RestoreSnapshot: (TENANT, snapshots.refuse),
-    op.DeleteSnapshot: (TENANT, snapshots.refuse),
-    op.DeleteWorkspace: (TENANT, snapshots.refuse),
+    op.CreateSnapshot: (TENANT, snapshots.create),
+    op.RestoreSnapshot: (TENANT, snapshots.restore),
+    op.DeleteSnapshot: (TENANT, snapshots.delete),
+    op.DeleteWorkspace: (TENANT, snapshots.delete_workspace),
     op.ListJails: (TENANT, sessions.list_jails),
     op.Kill: (TENANT, sessions.kill),
     op.StreamAudit: (TENANT, reports.stream_audit),
@@ -89,7 +89,8 @@ async def serve(service: Service, load: Load, peer: Peer, request: Request, clie
         operation = decode(name, request, caller)
         authority, handler = TABLE[type(operation)]
         _require_enabled(service.index, caller, authority, operation)
-        call = Call(service, caller, client, Trail(service.audit, caller.account, caller.token_id))
+        trail = Trail(service.audit, caller.account, caller.token_id, getattr(operation, "workspace", None))
+        call = Call(service, caller, client, trail)
         with load.admitted(peer.uid, _whose(caller, operation), operation, len(request.operation)):
             return await handler(call, operation)
     except JaildError as error:

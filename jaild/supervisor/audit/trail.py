@@ -9,8 +9,10 @@ from jaild.supervisor.audit.log import Audit
 
 
 class Trail:
-    def __init__(self, audit: Audit, account: str, token: str | None) -> None:
+    def __init__(self, audit: Audit, account: str, token: str | None, workspace: str | None = None) -> None:
         self._audit, self._origin = audit, {"account": account, "token": token}
+        if workspace is not None:
+            self._origin["workspace"] = workspace[:64]
 
     def record(self, event: str, who: Who, **details: object) -> None:
         self._audit.record(event, who, **self._origin, **details)

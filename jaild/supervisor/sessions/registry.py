@@ -1,4 +1,4 @@
-"""Starts each session on first use, and stops it on request, when it idles or when its place is needed."""
+"""Starts each workspace's session on first use, and stops it on request, when it idles or when its place is needed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -7,15 +7,15 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.policy.config import Host
-from jaild.protocol.identity import Who
+from jaild.protocol.identity import MAIN, Place, Who, place_of
 from jaild.supervisor.base.tasks import contained
 from jaild.supervisor.sessions.admission import stopping
 from jaild.supervisor.sessions.presence import Presence
-from jaild.supervisor.sessions.session import Session
+from jaild.supervisor.sessions.session import Registry, Session
 from jaild.supervisor.sessions.standbys import Standbys
 from jaild.supervisor.storage.index import Index, Workspace
 
-NewSession = Callable[[Who, Workspace, Callable[[Session, str], None]], Session]
+NewSession = Callable[[Who, Workspace, Registry], Session]
 NewPresence = Callable[[Who, Callable[[], Awaitable[int]]], Presence]
 
 _BY_THE_OPERATOR = "was stopped while the workspace was imported, resized, restored or purged."
@@ -34,37 +34,48 @@ class Sessions:
     ) -> None:
         self._host, self._index, self._standbys, self._nursery = host, index, standbys, nursery
         self._new, self._new_presence = new, new_presence
-        self.live: dict[Who, Session] = {}
+        self.live: dict[Place, Session] = {}
         self.stateless: dict[Who, Presence] = {}  # the least recently used first
-        self._gates: dict[Who, trio.Event] = {}  # users whose session is starting, stopping or shut out
-        self._pause: trio.Event | None = None  # a gate for everyone
+        self._gates: dict[Place, trio.Event] = {}  # where a session is starting, stopping or shut out
+        self._pauses: dict[Who | None, trio.Event] = {}  # a gate for all of one user's, or for everyone
         self._starting = 0
         self._closed = False
 
-    async def settled(self, who: Who) -> Session | None:
-        """The user's session, once it is neither starting, stopping nor shut out."""
-        while (gate := self._gates.get(who, self._pause)) is not None:
-            await gate.wait()
-        return self.live.get(who)
+    def find(self, who: Who, name: str | None = None) -> Session | None:
+        """Here and below, `name` is a workspace's, and None is the main one."""
+        return self.live.get(place_of(who, name))
 
-    async def get(self, who: Who, *, even_if_disabled: bool = False, exempt: bool = False) -> Session:
+    def of(self, who: Who) -> list[Session]:
+        return [session for session in self.live.values() if session.who == who]
+
+    async def settled(self, who: Who, name: str | None = None) -> Session | None:
+        """The workspace's session, once it is neither starting, stopping nor shut out."""
+        place = place_of(who, name)
+        while gate := self._gates.get(place) or self._pauses.get(who) or self._pauses.get(None):
+            await gate.wait()
+        return self.live.get(place)
+
+    async def get(
+        self, who: Who, name: str | None = None, *, even_if_disabled: bool = False, exempt: bool = False
+    ) -> Session:
         """Enter its `held()` before the next await. An `exempt` one needs no room among the others, and makes none."""
-        await self._let_in(who, even_if_disabled)
-        if who not in self.live:
-            if not exempt:
-                self._victim(self._starting)  # refuse now, before the user has a workspace to their name
-            self._gates[who] = trio.Event()
-            self._starting += 1
-            try:
-                workspace = await self._workspace(who)
-                if not exempt and (victim := self._victim(0)):
-                    limit = f"the host's {self._host.sessions} sessions ([host] sessions)"
-                    self.stop_soon(victim, f"was stopped to make room: of {limit}, its own had been idle longest.")
-                self.live[who] = self._new(who, workspace, self.stop_soon)
-            finally:
-                self._starting -= 1
-                self._gates.pop(who).set()
-        return self.live[who]
+        if session := await self._let_in(who, name, even_if_disabled):
+            return session
+        place = place_of(who, name)
+        if not exempt:
+            self._victim(self._starting)  # refuse now, before the user has a workspace to their name
+        self._gates[place] = trio.Event()
+        self._starting += 1
+        try:
+            workspace = await self._workspace(who) if place.name == MAIN else self._index.require(who, name)
+            if not exempt and (victim := self._victim(0)):
+                limit = f"the host's {self._host.sessions} sessions ([host] sessions)"
+                self.stop_soon(victim, f"was stopped to make room: of {limit}, its own had been idle longest.")
+            session = self.live[place] = self._new(who, workspace, self)
+        finally:
+            self._starting -= 1
+            self._gates.pop(place).set()
+        return session
 
     async def get_stateless(self, who: Who) -> Presence:
         """As `get`, but it takes no session's room, and makes no workspace."""
@@ -72,7 +83,7 @@ class Sessions:
         async def workspace_id() -> int:
             return (await self._workspace(who)).id
 
-        await self._let_in(who, even_if_disabled=False)
+        await self._let_in(who, None, even_if_disabled=False)
         presence = self.stateless.pop(who, None)
         if presence is None:
             presence = self._new_presence(who, workspace_id)
@@ -81,21 +92,22 @@ class Sessions:
         self.stateless[who] = presence
         return presence
 
-    async def _let_in(self, who: Who, even_if_disabled: bool) -> None:
-        await self.settled(who)
+    async def _let_in(self, who: Who, name: str | None, even_if_disabled: bool) -> Session | None:
+        session = await self.settled(who, name)
         if not even_if_disabled:
             self._index.require_enabled(who)
         if self._closed:
             raise stopping()
+        return session
 
     async def _workspace(self, who: Who) -> Workspace:
         return await self._index.find_or_add(who, self._host.workspaces_per_tenant)
 
     def stop_soon(self, session: Session, cause: str = "") -> None:
-        """The user's next call waits until this session is gone, and then starts a new one."""
-        if self.live.get(session.who) is session:
-            del self.live[session.who]
-            self._gates[session.who] = trio.Event()
+        """The workspace's next call waits until this session is gone, and then starts a new one."""
+        if self.live.get(session.place) is session:
+            del self.live[session.place]
+            self._gates[session.place] = trio.Event()
             session.begin_stopping(cause)
             self._nursery.start_soon(contained, self._close_and_reopen, session)
 
@@ -104,21 +116,22 @@ class Sessions:
         self._nursery.start_soon(contained, self._close, presence)
         return presence
 
-    async def stop(self, who: Who, cause: str = "") -> None:
-        """Returns once nothing is left of what `who` has now."""
-        if await self.settled(who) or who in self.stateless:
-            async with self.shut_out(who, cause, stateless_too=True):
+    async def stop(self, who: Who, name: str | None) -> None:
+        """Returns once nothing is left of that session. With the main one go the user's eval_code calls."""
+        stateless_too = name in (None, MAIN) and who in self.stateless
+        if await self.settled(who, name) or stateless_too:
+            async with self.shut_out(who, name, "", stateless_too=stateless_too):
                 pass
 
     @asynccontextmanager
     async def shut_out(
-        self, who: Who, cause: str = _BY_THE_OPERATOR, *, stateless_too: bool = False
+        self, who: Who, name: str | None, cause: str = _BY_THE_OPERATOR, *, stateless_too: bool = False
     ) -> AsyncIterator[None]:
-        """Stop the user's session, and hold their calls back while the block works on the unmounted image."""
-        await self.settled(who)
-        self._gates[who] = trio.Event()
+        """Stop the workspace's session, and hold its calls back while the block works on the unmounted image."""
+        await self.settled(who, name)
+        self._gates[place := place_of(who, name)] = trio.Event()
         try:
-            ending: list[Presence] = [self.live.pop(who)] if who in self.live else []
+            ending: list[Presence] = [self.live.pop(place)] if place in self.live else []
             ending += [self.stateless.pop(who)] if stateless_too and who in self.stateless else []
             for each in ending:
                 each.begin_stopping(cause)
@@ -126,19 +139,18 @@ class Sessions:
                 await self._close(each)
             yield
         finally:
-            self._gates.pop(who).set()
+            self._gates.pop(place).set()
 
     @asynccontextmanager
-    async def paused(self) -> AsyncIterator[None]:
-        """Hold everyone's new calls back."""
-        while self._pause is not None:
-            await self._pause.wait()
-        self._pause = pause = trio.Event()
+    async def paused(self, who: Who | None = None) -> AsyncIterator[None]:
+        """Hold back the new calls of `who`, or everyone's."""
+        while pause := self._pauses.get(who):
+            await pause.wait()
+        self._pauses[who] = trio.Event()
         try:
             yield
         finally:
-            self._pause = None
-            pause.set()
+            self._pauses.pop(who).set()
 
     def stop_idle(self) -> None:
         now = trio.current_time()
@@ -154,14 +166,18 @@ class Sessions:
         self._closed = True
         await self.stop_all(cause)
 
-    async def stop_all(self, cause: str = _BY_THE_OPERATOR) -> None:
-        dismissed = [self._dismiss_soon(who, cause) for who in list(self.stateless)]
-        while self.live or self._gates:
-            for session in list(self.live.values()):
+    async def stop_all(self, cause: str = _BY_THE_OPERATOR, who: Who | None = None) -> None:
+        """Returns once nothing is left of what `who` has, or of what anyone has."""
+        dismissed = [self._dismiss_soon(each, cause) for each in list(self.stateless) if who in (None, each)]
+        while True:
+            for session in self.of(who) if who else list(self.live.values()):
                 self.stop_soon(session, cause)
-            await next(iter(self._gates.values())).wait()
+            if not (gates := [gate for place, gate in self._gates.items() if who in (None, place.who)]):
+                break
+            await gates[0].wait()
         for presence in dismissed:
             await presence.released()
+            await presence.close()
 
     def _victim(self, ahead: int) -> Session | None:
         """The idle session that must go, if any, to make room for a new one behind `ahead` others."""
@@ -184,4 +200,4 @@ class Sessions:
         try:
             await self._close(session)
         finally:
-            self._gates.pop(session.who).set()
+            self._gates.pop(session.place).set()

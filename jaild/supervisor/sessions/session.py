@@ -1,7 +1,7 @@
-"""One user's mounted workspace, file worker, jobs and contexts."""
+"""One mounted workspace, with its file worker, jobs and contexts."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
@@ -9,7 +9,7 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
-from jaild.protocol.identity import Who, home_of
+from jaild.protocol.identity import Place, Who, home_of
 from jaild.protocol.orders import OUTPUT_DIRECTORY
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
@@ -37,6 +37,12 @@ class Resident(Protocol):
     def status(self) -> str: ...
 
 
+class Registry(Protocol):
+    def of(self, who: Who) -> "list[Session]": ...
+
+    def stop_soon(self, session: "Session", cause: str) -> None: ...
+
+
 class Session(Presence):
     def __init__(
         self,
@@ -47,11 +53,11 @@ class Session(Presence):
         jails: Jails,
         who: Who,
         workspace: Workspace,
-        stop: "Callable[[Session, str], None]",
+        registry: Registry,
     ) -> None:
         super().__init__(settings, jails, who, self._own_id)
-        self._images, self._outputs, self._writers, self._stop = images, outputs, writers, stop
-        self.workspace, self.home = workspace, home_of(who.user)
+        self._images, self._outputs, self._writers, self._registry = images, outputs, writers, registry
+        self.workspace, self.place, self.home = workspace, Place(who, workspace.name), home_of(who.user)
         self.created = time.time()
         self.residents: dict[str, Resident] = {}
         self.worker = FileWorker(jails, self._build_worker, self.require_running, lambda: self.policy.mounts)
@@ -60,6 +66,10 @@ class Session(Presence):
 
     async def _own_id(self) -> int:
         return self.workspace.id
+
+    def others(self) -> "list[Session]":
+        """Those of the user's other workspaces, with which it shares every limit."""
+        return [session for session in self._registry.of(self.who) if session is not self]
 
     def has_state(self) -> bool:
         return any(resident.status == "running" for resident in self.residents.values())
@@ -90,7 +100,7 @@ class Session(Presence):
     def notice_abort(self) -> bool:
         """If the workspace's filesystem has aborted, stop the session, so that its next mount repairs it."""
         if self.volume and self.volume.aborted():
-            self._stop(
+            self._registry.stop_soon(
                 self, "was stopped so that the workspace can be repaired after the host's disk failed or filled."
             )
             return True

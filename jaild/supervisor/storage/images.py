@@ -1,4 +1,4 @@
-"""The one owner of workspace images: it mounts, clones, replaces, resizes and deletes them.
+"""The one owner of the images of workspaces and snapshots: it mounts, clones, replaces, resizes and deletes them.
 
 Work on a workspace's data happens in a draft, so a failure leaves the data whole.
 """
@@ -7,7 +7,7 @@ import errno
 import os
 import secrets
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import trio
@@ -32,6 +32,9 @@ class Image:
         self.path, self._promised = path, promised
         self.suspect = os.path.exists(path + ext4.SUSPECT)
 
+    def size(self) -> int:
+        return os.stat(self.path).st_size
+
     def unallocated(self) -> int:
         try:
             return max(0, self._promised - sparse.allocated(self.path))
@@ -53,7 +56,7 @@ def sweep(state: State) -> None:
 
 class Images:
     def __init__(self, state: State, disk: Disk) -> None:
-        self._state, self._disk = state, disk
+        self._state, self._disk, self.reflinks = state, disk, state.reflinks
         self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
 
     def stat(self, number: int) -> os.stat_result | None:
@@ -62,15 +65,19 @@ class Images:
             return os.stat(self._state.image(number))
         return None
 
+    def at(self, number: int) -> Image:
+        """A snapshot's, which nothing writes, or that of a workspace which is shut out."""
+        return Image(self._state.image(number))
+
     async def mount(self, workspace: Workspace, quota: int) -> Volume:
         """Makes the image, with `quota`, if there is none. Pair it with `unmount`."""
-        path = self._state.image(workspace.id)
+        path = self._state.image(workspace.image)
         with step("workspace"):
-            if not self.stat(workspace.id):
+            if not self.stat(workspace.image):
                 if self._disk.spare() < 0:
                     raise self._disk.full()
                 await in_thread(ext4.create, path, quota)
-            return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid)
+            return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid, self.reflinks)
 
     async def unmount(self, volume: Volume) -> None:
         await in_thread(volume.unmount)
@@ -103,18 +110,35 @@ class Images:
             yield draft
 
     def can_clone(self, source: Volume | Image) -> bool:
-        return self._disk.spare() >= _room_for_clone(source)
+        return self._disk.spare() >= self._room_for_clone(source)
 
     @asynccontextmanager
-    async def clone(self, source: Volume | Image) -> AsyncIterator[Image]:
+    async def clone(self, source: Volume | Image, leaving: int = 0) -> AsyncIterator[Image]:
         """A draft that holds `source` as it is at one instant. Hold `copying` while entering this."""
-        async with self.draft(_room_for_clone(source)) as draft:
+        async with self.draft(self._room_for_clone(source), leaving) as draft:
             if isinstance(source, Volume):
                 async with freezer.frozen(source) as heartbeat:
                     await in_thread(sparse.copy, source.image, draft.path, heartbeat)
             else:
                 await in_thread(sparse.copy, source.path, draft.path)
             draft.suspect = source.aborted() if isinstance(source, Volume) else source.suspect
+            yield draft
+
+    def _room_for_clone(self, source: Volume | Image) -> int:
+        if self.reflinks:
+            return _SLACK
+        if isinstance(source, Image):
+            return sparse.allocated(source.path)
+        # Writes that have not reached the image yet count too.
+        return min(source.quota, max(source.used(), sparse.allocated(source.image)) + _SLACK)
+
+    @asynccontextmanager
+    async def resized(self, source: Image, size: int, leaving: int = 0) -> AsyncIterator[Image]:
+        """As `clone`, with another quota."""
+        # Moving blocks may write the data a second time, and growing adds a few blocks to each group.
+        async with self.draft(2 * sparse.allocated(source.path) + size // 1024 + _SLACK, leaving) as draft:
+            await in_thread(sparse.copy, source.path, draft.path)
+            await in_thread(ext4.resize, draft.path, size)
             yield draft
 
     @asynccontextmanager
@@ -140,24 +164,15 @@ class Images:
             async with self.draft(_SLACK):
                 await in_thread(ext4.create, path, size)
             return
-        # Moving blocks may write the data a second time, and growing adds a few blocks to each group.
-        async with self.draft(2 * sparse.allocated(path) + size // 1024 + _SLACK) as draft:
-            async with self.locked(number):
-                await in_thread(sparse.copy, path, draft.path)
-            await in_thread(ext4.resize, draft.path, size)
+        async with AsyncExitStack() as drafts:
+            async with self.locked(number) as image:
+                draft = await drafts.enter_async_context(self.resized(image, size))
             await self.replace(number, draft)
 
     async def delete(self, numbers: list[int]) -> None:
         for number in numbers:
             await in_thread(ext4.remove, self._state.image(number))
         await in_thread(sync_directory, self._state.images)
-
-
-def _room_for_clone(source: Volume | Image) -> int:
-    if isinstance(source, Image):
-        return sparse.allocated(source.path)
-    # Writes that have not reached the image yet count too.
-    return min(source.quota, max(source.used(), sparse.allocated(source.image)) + _SLACK)
 
 
 def _replace(path: str, draft: Image) -> None:

@@ -1,45 +1,23 @@
-"""The index of workspaces, disabled users and tokens. All of the service's SQL is here."""
+"""The index of workspaces, snapshots, disabled users and tokens. All of the service's queries are here."""
 
 import hashlib
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from sqlite3 import Connection
 
 from msgspec.structs import astuple
 
 from jaild.errors import JaildError, quote
-from jaild.protocol.identity import Who
-from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, TokenInfo
+from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Place, Who, place_of
+from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, TokenInfo
 from jaild.supervisor.base import uids
 from jaild.supervisor.storage.database import Database
-
-# MIGRATIONS[n] takes format n to n + 1. Entries are only ever appended.
-MIGRATIONS = (
-    """
-    CREATE TABLE workspaces (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,  -- names its files on the host, and is never used twice
-        tenant TEXT NOT NULL,
-        user TEXT NOT NULL,
-        uid INTEGER NOT NULL UNIQUE,
-        created REAL NOT NULL,
-        UNIQUE (tenant, user)
-    );
-    CREATE TABLE used_uids (uid INTEGER PRIMARY KEY);  -- outlives the workspace, so that no uid has a second owner
-    CREATE TABLE disabled (tenant TEXT NOT NULL, user TEXT NOT NULL, PRIMARY KEY (tenant, user));
-    CREATE TABLE tokens (
-        id TEXT PRIMARY KEY,
-        sha256 BLOB NOT NULL UNIQUE,
-        tenant TEXT NOT NULL,
-        user TEXT,  -- NULL: any user
-        created REAL NOT NULL,
-        expires REAL
-    );
-    CREATE TABLE discarded (id INTEGER PRIMARY KEY);  -- no longer, or not yet, a workspace: its files are to go
-    """,
-)
-FORMAT = len(MIGRATIONS)
+from jaild.supervisor.storage.schema import MIGRATIONS
 
 _WHO = "WHERE tenant = ? AND user = ?"
+_WORKSPACES = "SELECT id, uid, created, name, image FROM workspaces"
+_SNAPSHOTS = "SELECT image, name, created, workspace FROM snapshots"
 _TOKENS = "SELECT id, tenant, user, created, expires FROM tokens"
 
 
@@ -48,9 +26,24 @@ class Workspace:
     id: int
     uid: int
     created: float
+    name: str
+    image: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    image: int
+    name: str
+    created: float
+    workspace: str
+
+    def info(self) -> SnapshotInfo:
+        return SnapshotInfo(self.name, self.created, self.workspace)
 
 
 class Index:
+    """A method that changes it and returns numbers has discarded those images. Pass them to `delete_discarded`."""
+
     def __init__(self, path: str, workspace_uids: range) -> None:
         database, self._uids = Database(path, MIGRATIONS), workspace_uids
         self._reader, self._transaction, self.close = database.reader, database.transaction, database.close
@@ -58,52 +51,143 @@ class Index:
     async def _change(self, statement: str, values: tuple[object, ...]) -> None:
         await self._transaction(lambda index: index.execute(statement, values))
 
-    # Workspaces.
+    # Workspaces. None is the name of the main one, which a user has before any other.
 
-    def find(self, who: Who) -> Workspace | None:
-        row = self._reader.execute(f"SELECT id, uid, created FROM workspaces {_WHO}", who).fetchone()
+    def find(self, who: Who, name: str | None = None) -> Workspace | None:
+        row = self._reader.execute(f"{_WORKSPACES} {_WHO} AND name = ?", (*who, place_of(who, name).name)).fetchone()
         return Workspace(*row) if row else None
 
-    def require(self, who: Who) -> Workspace:
-        if workspace := self.find(who):
+    def workspaces_of(self, who: Who) -> list[Workspace]:
+        return [Workspace(*row) for row in self._reader.execute(f"{_WORKSPACES} {_WHO} ORDER BY id", who)]
+
+    def require(self, who: Who, name: str | None = None) -> Workspace:
+        if workspace := self.find(who, name):
             return workspace
+        if name is not None and name != MAIN:
+            names = [each.name for each in self.workspaces_of(who)] or [MAIN]
+            raise _unknown("workspace", name, names, "restore_snapshot with `into`")
         missing = f"Tenant {quote(who.tenant)} has no workspace for {quote(who.user)}"
         raise JaildError("not_found", f"{missing}. `jaild workspace list` shows them.")
 
+    def require_known(self, who: Who, name: str | None) -> None:
+        """As `require`, but the main one need not have been used yet."""
+        if name not in (None, MAIN):
+            self.require(who, name)
+
+    def main_of(self, workspace: int) -> int:
+        """The id of its user's main one, which stands for that user."""
+        owner = "SELECT tenant, user FROM workspaces WHERE id = ?"
+        query = f"SELECT min(id) FROM workspaces WHERE (tenant, user) = ({owner})"
+        return self._reader.execute(query, (workspace,)).fetchone()[0] or workspace
+
     async def find_or_add(self, who: Who, per_tenant: int) -> Workspace:
         def add(index: Connection) -> Workspace:
-            (count,) = index.execute("SELECT count(*) FROM workspaces WHERE tenant = ?", (who.tenant,)).fetchone()
-            if count >= per_tenant:
+            query = "SELECT count(*) FROM workspaces WHERE tenant = ? AND name = ?"
+            if index.execute(query, (who.tenant, MAIN)).fetchone()[0] >= per_tenant:
                 raise JaildError(
                     "not_allowed",
                     f"This tenant has reached its limit of {per_tenant} workspaces. Use an existing user_id, or ask "
                     "the operator to purge some or raise workspaces_per_tenant.",
                 )
-            uid, now = uids.draw(self._uids, lambda uid: self.has_used(uid, index)), time.time()
-            index.execute("INSERT INTO used_uids VALUES (?)", (uid,))
-            row = index.execute("INSERT INTO workspaces VALUES (NULL, ?, ?, ?, ?)", (*who, uid, now))
-            assert row.lastrowid
-            return Workspace(row.lastrowid, uid, now)
+            (number,) = _take_numbers(index, 1)
+            return _add_workspace(index, who, Workspace(number, self._draw_uid(index), time.time(), MAIN, number))
 
         return self.find(who) or await self._transaction(add)
 
-    def has_used(self, uid: int, index: Connection | None = None) -> bool:
-        return bool((index or self._reader).execute("SELECT 1 FROM used_uids WHERE uid = ?", (uid,)).fetchone())
+    async def delete_workspace(self, workspace: Workspace) -> list[int]:
+        return await self._transaction(lambda index: _discard_workspaces(index, "WHERE id = ?", workspace.id))
 
-    async def workspaces(self) -> dict[Who, Workspace]:
-        query = "SELECT tenant, user, id, uid, created FROM workspaces"
+    def _draw_uid(self, index: Connection) -> int:
+        return uids.draw(self._uids, lambda uid: self.has_used(uid, index))
+
+    def has_used(self, uid: int, index: Connection | None = None) -> bool:
+        query = "SELECT 1 FROM used_uids WHERE uid = :uid UNION ALL SELECT 1 FROM workspaces WHERE uid = :uid"
+        return bool((index or self._reader).execute(query, {"uid": uid}).fetchone())
+
+    async def workspaces(self) -> dict[Place, Workspace]:
+        query = "SELECT tenant, user, id, uid, created, name, image FROM workspaces"
         return await self._transaction(
-            lambda index: {Who(*row[:2]): Workspace(*row[2:]) for row in index.execute(query)}
+            lambda index: {Place(Who(*row[:2]), row[5]): Workspace(*row[2:]) for row in index.execute(query)}
         )
 
-    def count_by_tenant(self) -> dict[str, int]:
-        return dict(self._reader.execute("SELECT tenant, count(*) FROM workspaces GROUP BY tenant"))
+    def counts(self) -> dict[tuple[str, ...], int]:
+        """By "workspaces" or "snapshots", and tenant."""
+        return {
+            (table, tenant): count
+            for table in ("workspaces", "snapshots")
+            for tenant, count in self._reader.execute(f"SELECT tenant, count(*) FROM {table} GROUP BY tenant")
+        }
+
+    # Snapshots. Each `image` that is passed in was reserved.
+
+    def snapshots_of(self, who: Who) -> list[Snapshot]:
+        return [Snapshot(*row) for row in self._reader.execute(f"{_SNAPSHOTS} {_WHO} ORDER BY created", who)]
+
+    def require_snapshot(self, who: Who, name: str) -> Snapshot:
+        snapshots = {each.name: each for each in self.snapshots_of(who)}
+        if name not in snapshots:
+            raise _unknown("snapshot", name, snapshots, "create_snapshot")
+        return snapshots[name]
+
+    async def snapshot_images(self) -> list[tuple[Who, int]]:
+        query = "SELECT tenant, user, image FROM snapshots"
+        return await self._transaction(lambda index: [(Who(*row[:2]), row[2]) for row in index.execute(query)])
+
+    async def add_snapshot(self, who: Who, name: str, source: Workspace, image: int) -> list[int]:
+        def add(index: Connection) -> list[int]:
+            _require_still(index, "workspaces", source.image)
+            _add_snapshot(index, who, Snapshot(image, name, time.time(), source.name))
+            return []
+
+        return await self._transaction(add)
+
+    async def add_fork(self, who: Who, name: str, source: Snapshot, image: int) -> list[int]:
+        def add(index: Connection) -> list[int]:
+            _require_still(index, "snapshots", source.image)
+            _add_workspace(index, who, Workspace(image, self._draw_uid(index), time.time(), name, image))
+            return []
+
+        return await self._transaction(add)
+
+    async def roll_back(self, who: Who, workspace: Workspace, image: int) -> list[int]:
+        """The workspace gets `image`, and the one that it had becomes the snapshot before-restore."""
+
+        def swap(index: Connection) -> list[int]:
+            _require_still(index, "workspaces", workspace.image)
+            replaced = _discard(index, "snapshots", f"{_WHO} AND name = ?", *who, BEFORE_RESTORE)
+            _add_snapshot(index, who, Snapshot(workspace.image, BEFORE_RESTORE, time.time(), workspace.name))
+            index.execute("UPDATE workspaces SET image = ? WHERE id = ?", (image, workspace.id))
+            _put_in_force(index, image)
+            return replaced
+
+        return await self._transaction(swap)
+
+    async def delete_snapshot(self, snapshot: Snapshot) -> list[int]:
+        return await self._transaction(lambda index: _discard(index, "snapshots", "WHERE image = ?", snapshot.image))
+
+    # Files that nothing owns.
+
+    async def reserve(self, count: int) -> list[int]:
+        """Numbers for new images. Each counts as discarded until it is in force, so a crash leaves no stray image."""
+
+        def take(index: Connection) -> list[int]:
+            index.executemany("INSERT INTO discarded VALUES (?)", zip(numbers := _take_numbers(index, count)))
+            return numbers
+
+        return await self._transaction(take)
 
     def discarded(self) -> list[int]:
         return _numbers(self._reader, "SELECT id FROM discarded")
 
-    async def forget_discarded(self, numbers: list[int]) -> None:
-        await self._transaction(lambda index: index.executemany("DELETE FROM discarded WHERE id = ?", zip(numbers)))
+    def discarded_output(self) -> list[int]:
+        return _numbers(self._reader, "SELECT id FROM discarded_output")
+
+    async def forget_discarded(self, images: list[int], workspaces: list[int]) -> None:
+        def forget(index: Connection) -> None:
+            index.executemany("DELETE FROM discarded WHERE id = ?", zip(images))
+            index.executemany("DELETE FROM discarded_output WHERE id = ?", zip(workspaces))
+
+        await self._transaction(forget)
 
     # Users.
 
@@ -124,13 +208,13 @@ class Index:
         await self._change(f"DELETE FROM disabled {_WHO}", who)
 
     async def purge(self, who: Who, seen: bool) -> list[int]:
-        """Returns the ids that it discarded. A user who was `seen` running eval_code may have nothing here."""
+        """A user who was `seen` running eval_code may have nothing here."""
         if not (seen or self._reader.execute(f"SELECT 1 FROM tokens {_WHO}", who).fetchone() or self.is_disabled(who)):
             self.require(who)  # a mistyped name must not pass for a purge
 
         def forget(index: Connection) -> list[int]:
             index.execute(f"DELETE FROM tokens {_WHO}", who)
-            return _discard(index, _WHO, *who)
+            return _discard_workspaces(index, _WHO, *who) + _discard(index, "snapshots", _WHO, *who)
 
         return await self._transaction(forget)
 
@@ -155,40 +239,29 @@ class Index:
 
     async def catalog(self) -> Catalog:
         def read(index: Connection) -> Catalog:
-            workspaces = index.execute("SELECT tenant, user, uid, created FROM workspaces ORDER BY id").fetchall()
+            workspaces = index.execute("SELECT tenant, user, uid, created, NULL, name FROM workspaces ORDER BY id")
+            snapshots = index.execute("SELECT tenant, user, 0, created, NULL, workspace, name FROM snapshots")
             disabled = index.execute("SELECT tenant, user FROM disabled").fetchall()
             tokens = index.execute("SELECT id, sha256, tenant, user, created, expires FROM tokens").fetchall()
-            return Catalog([SavedWorkspace(*row) for row in workspaces], disabled, [SavedToken(*row) for row in tokens])
+            saved = [SavedWorkspace(*row) for row in (*workspaces, *snapshots)]
+            return Catalog(saved, disabled, [SavedToken(*row) for row in tokens])
 
         return await self._transaction(read)
 
-    async def reserve(self, count: int) -> list[int]:
-        """Ids that nothing else will get. They count as discarded until `restore`, so a crash leaves no stray image."""
-
-        def take(index: Connection) -> list[int]:
-            placeholder = index.execute("INSERT INTO workspaces VALUES (NULL, '', '', 0, 0)").lastrowid
-            assert placeholder
-            index.execute("DELETE FROM workspaces WHERE id = ?", (placeholder,))
-            index.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'workspaces'", (count,))
-            numbers = list(range(placeholder, placeholder + count))
-            index.executemany("INSERT INTO discarded VALUES (?)", zip(numbers))
-            return numbers
-
-        return await self._transaction(take)
-
     async def restore(self, catalog: Catalog, numbers: list[int], replace: bool) -> list[int]:
-        """Put the catalog in force, under reserved ids. Returns the ids that it discarded."""
+        """Put the catalog in force, under reserved numbers."""
 
         def commit(index: Connection) -> list[int]:
-            replaced = _discard(index, "")
+            replaced = _discard_workspaces(index, "") + _discard(index, "snapshots", "")
             if replace:
                 index.execute("DELETE FROM tokens")
                 index.execute("DELETE FROM disabled")
             for number, saved in zip(numbers, catalog.workspaces, strict=True):
-                row = (number, saved.tenant, saved.user, saved.uid, saved.created)
-                index.execute("INSERT INTO workspaces VALUES (?, ?, ?, ?, ?)", row)
-                index.execute("INSERT OR IGNORE INTO used_uids VALUES (?)", (saved.uid,))
-                index.execute("DELETE FROM discarded WHERE id = ?", (number,))
+                who = Who(saved.tenant, saved.user)
+                if saved.snapshot is None:
+                    _add_workspace(index, who, Workspace(number, saved.uid, saved.created, saved.name, number))
+                else:
+                    _add_snapshot(index, who, Snapshot(number, saved.snapshot, saved.created, saved.name))
             index.executemany("INSERT OR IGNORE INTO disabled VALUES (?, ?)", catalog.disabled)
             index.executemany("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", map(astuple, catalog.tokens))
             return replaced
@@ -196,14 +269,56 @@ class Index:
         return await self._transaction(commit)
 
 
-def _discard(index: Connection, where: str, *values: str) -> list[int]:
-    numbers = _numbers(index, f"SELECT id FROM workspaces {where}", *values)
-    index.executemany("INSERT INTO discarded VALUES (?)", zip(numbers))
-    index.execute(f"DELETE FROM workspaces {where}", values)
-    return numbers
+def _take_numbers(index: Connection, count: int) -> list[int]:
+    (last,) = _numbers(index, "SELECT last FROM numbers")
+    index.execute("UPDATE numbers SET last = ?", (last + count,))
+    return list(range(last + 1, last + count + 1))
 
 
-def _numbers(index: Connection, query: str, *values: str) -> list[int]:
+def _add_workspace(index: Connection, who: Who, new: Workspace) -> Workspace:
+    row = (new.id, *who, new.uid, new.created, new.name, new.image)
+    index.execute("INSERT INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    if new.name == MAIN:  # a fork's uid comes free with it, or forking and deleting would use the range up
+        index.execute("INSERT OR IGNORE INTO used_uids VALUES (?)", (new.uid,))
+    _put_in_force(index, new.image)
+    return new
+
+
+def _add_snapshot(index: Connection, who: Who, new: Snapshot) -> None:
+    row = (new.image, *who, new.name, new.created, new.workspace)
+    index.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?)", row)
+    _put_in_force(index, new.image)
+
+
+def _put_in_force(index: Connection, image: int) -> None:
+    index.execute("DELETE FROM discarded WHERE id = ?", (image,))
+
+
+def _require_still(index: Connection, table: str, image: int) -> None:
+    if not _numbers(index, f"SELECT image FROM {table} WHERE image = ?", image):
+        message = "The operator purged or restored this user meanwhile, so this was not done. See get_session_info."
+        raise JaildError("conflict", message)
+
+
+def _discard_workspaces(index: Connection, where: str, *values: str | int) -> list[int]:
+    index.execute(f"INSERT INTO discarded_output SELECT id FROM workspaces {where}", values)
+    return _discard(index, "workspaces", where, *values)
+
+
+def _discard(index: Connection, table: str, where: str, *values: str | int) -> list[int]:
+    images = _numbers(index, f"SELECT image FROM {table} {where}", *values)
+    index.executemany("INSERT INTO discarded VALUES (?)", zip(images))
+    index.execute(f"DELETE FROM {table} {where}", values)
+    return images
+
+
+def _unknown(what: str, name: str, known: Iterable[str], maker: str) -> JaildError:
+    missing, names = f"This user has no {what} {quote(name, 70)}", ", ".join(known)[:1000]
+    choice = f". Use one of {names}, or make" if names else ", nor any other. Make"
+    return JaildError("not_found", f"{missing}{choice} one by {maker}.")
+
+
+def _numbers(index: Connection, query: str, *values: str | int) -> list[int]:
     return [number for (number,) in index.execute(query, values)]
 
 

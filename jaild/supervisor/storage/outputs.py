@@ -6,6 +6,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,11 +47,13 @@ class Entry(ABC):
 
 
 class OutputStore:
-    def __init__(self, state: State, disk: Disk, capacity: int) -> None:
-        self.state, self._disk, self._capacity = state, disk, capacity
+    def __init__(self, state: State, disk: Disk, capacity: int, user_of: Callable[[int], int]) -> None:
+        """`user_of` gives one number for all of a user's workspaces."""
+        self.state, self._disk, self._capacity, self._user_of = state, disk, capacity, user_of
         self.full = f"the host's output_store of {Size(capacity)} was full, and this user held most of it"
         self.used = 0
         self._held: Counter[int] = Counter()
+        self._users: dict[int, int] = {}  # of the workspaces that hold something
         self._entries: dict[int, dict[str, Entry]] = {}  # by workspace and name, oldest first
         found = [(path, path.stat()) for path in Path(state.output()).glob("[0-9]*/*")]
         for path, info in sorted(found, key=lambda pair: pair[1].st_mtime):
@@ -71,7 +74,9 @@ class OutputStore:
 
     def charge(self, entry: Entry, size: int) -> None:
         """Enters it, if it is new. Follow a rise with `make_room`."""
-        self._entries.setdefault(entry.workspace, {})[entry.name] = entry
+        if entry.workspace not in self._entries:
+            self._entries[entry.workspace], self._users[entry.workspace] = {}, self._user_of(entry.workspace)
+        self._entries[entry.workspace][entry.name] = entry
         self._held[entry.workspace] += size - entry.charge
         self.used += size - entry.charge
         entry.charge = size
@@ -82,16 +87,23 @@ class OutputStore:
         self.charge(entry, 0)
         del self._entries[entry.workspace][entry.name]
         if not self._entries[entry.workspace]:
-            del self._entries[entry.workspace], self._held[entry.workspace]
+            del self._entries[entry.workspace], self._held[entry.workspace], self._users[entry.workspace]
         return True
 
     async def make_room(self) -> None:
         while self.used > self._capacity:
-            workspace = max(self._held, key=self._held.__getitem__)
+            workspace = self._heaviest()
             entries = self._entries[workspace].values()
             # Small entries are spared while they are few, so that a flood costs its user no job's result.
             spared = SMALL if len(entries) < min(self._held[workspace] // SMALL, _MOST_SPARED) else 0
             await next(entry for entry in entries if entry.charge > spared).shrink(self.full)
+
+    def _heaviest(self) -> int:
+        """The workspace that holds most, of the user who holds most."""
+        by_user: Counter[int] = Counter()
+        for workspace, size in self._held.items():
+            by_user[self._users[workspace]] += size
+        return max(self._held, key=lambda each: (by_user[self._users[each]], self._held[each]))
 
     async def expire(self) -> None:
         now = time.time()

@@ -7,8 +7,9 @@ import os
 import time
 
 from jaild.errors import JaildError
+from jaild.linux import reflinks
 from jaild.linux import syscalls as linux
-from jaild.supervisor.storage import database, index
+from jaild.supervisor.storage import database, schema
 
 
 class State:
@@ -30,7 +31,7 @@ class State:
             raise JaildError(
                 "conflict", f"Another supervisor is using {self.path}. Stop it, or pick another --state-dir."
             )
-        database.require_readable(self.index, index.FORMAT)
+        database.require_readable(self.index, schema.FORMAT)
         if self.find("*.img") and not (os.path.exists(self.index) and os.path.getsize(self.index)):
             raise JaildError(  # a new index would hand these images to whoever came first
                 "invalid_config",
@@ -41,6 +42,7 @@ class State:
             os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
             os.chmod(f"{self.path}/{name}", 0o700)
         linux.mount("tmpfs", f"{self.path}/mounts", "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, "mode=700")
+        self.reflinks = reflinks.supported(f"{self.path}/probe")
 
     def find(self, pattern: str) -> list[str]:
         return glob.glob(f"{glob.escape(self.images)}/{pattern}")
@@ -48,8 +50,8 @@ class State:
     def draft(self, name: str) -> str:
         return f"{self.images}/{name}.new"
 
-    def image(self, workspace: int) -> str:
-        return f"{self.images}/{workspace}.img"
+    def image(self, number: int) -> str:
+        return f"{self.images}/{number}.img"
 
     def mount_point(self, workspace: int | str) -> str:
         return f"{self.path}/mounts/{workspace}"

@@ -4,11 +4,11 @@ import errno
 import os
 from contextlib import suppress
 
-from jaild.linux import loop
+from jaild.linux import loop, reflinks
 from jaild.linux import syscalls as linux
 from jaild.linux.files import read
 from jaild.supervisor.base.tasks import log
-from jaild.supervisor.storage import ext4, sparse
+from jaild.supervisor.storage import ext4, idmap, sparse
 
 _FLAGS = linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOATIME
 _OPTIONS = "errors=remount-ro,data_err=abort,discard,noinit_itable"
@@ -18,16 +18,19 @@ _DAMAGE = (errno.EINVAL, errno.EUCLEAN, errno.EBADMSG, errno.EIO)  # what ext4 s
 class Volume:
     """The workspace is a directory in it, so the filesystem's own root stays out of guests' reach."""
 
-    def __init__(self, image: str, mount_point: str, uid: int) -> None:
+    def __init__(self, image: str, mount_point: str, uid: int, shared: bool = False) -> None:
+        """A `shared` image may have blocks in common with other files, now or later."""
         self.image, self.mount_point, self.home = image, mount_point, f"{mount_point}/home"
-        self._sync_failed = False
+        self._shared, self._sync_failed = shared, False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()
         try:
             with suppress(FileExistsError):
                 os.mkdir(self.home, 0o700)
-            if os.lstat(self.home).st_uid != uid:
+            if not (stored := os.lstat(self.home).st_uid):
                 os.lchown(self.home, uid, uid)
+            elif stored != uid:  # it is a copy of another workspace
+                idmap.cover(self.home, stored, uid)
             self.quota = os.stat(image).st_size
             self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
             self._errors_at_mount = read(self._errors)
@@ -39,6 +42,8 @@ class Volume:
     def _mount(self) -> str:
         with ext4.locked(self.image) as image:
             self.repaired = ext4.repair_if_needed(self.image, image)
+            if self._shared:
+                reflinks.unshare_by(image, loop.BLOCK_SIZE)
             fd, device = loop.attach(image)
         try:
             linux.mount(device, self.mount_point, "ext4", _FLAGS, _OPTIONS)
@@ -53,8 +58,8 @@ class Volume:
         return device
 
     def unallocated(self) -> int:
-        """How much more of the host's disk this workspace could take."""
-        return max(0, self.quota - sparse.allocated(self.image))
+        """How much more of the host's disk it could take. A shared block takes room when it is overwritten."""
+        return self.quota if self._shared else max(0, self.quota - sparse.allocated(self.image))
 
     def usage(self) -> os.statvfs_result:
         return os.statvfs(self.mount_point)

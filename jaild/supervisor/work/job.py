@@ -80,8 +80,10 @@ class Job:
         """Pair it with `equipped`."""
         limit = self.session.policy.limits.jobs
         running = [job for job in jobs_of(self.session) if job.status == "running"]
-        if len(running) >= limit:
-            names = ", ".join(job.id for job in running[:_LISTED])
+        elsewhere = [job for other in self.session.others() for job in jobs_of(other) if job.status == "running"]
+        if len(running) + len(elsewhere) >= limit:
+            labels = [job.id for job in running] + [f"{job.id} in {job.session.place.name}" for job in elsewhere]
+            names = ", ".join(labels[:_LISTED])
             cure = f"End one with stop_job ({names})." if limit else "Use a plain call, with no context."
             raise JaildError("busy", f"This user is at the limit of {limit} jobs and contexts (jobs). {cure}")
         if taken := sorted({port for job in running for port in job.ports} & set(self.ports)):

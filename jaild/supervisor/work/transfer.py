@@ -29,7 +29,7 @@ _MAX_NOTES = 8192
 
 
 class Transfers:
-    """A transfer belongs to the user's session, so whatever ends the one ends the other.
+    """A transfer belongs to its workspace's session, so whatever ends the one ends the other.
 
     Root has no time limit, and needs no place.
     """
@@ -37,11 +37,11 @@ class Transfers:
     def __init__(self, leases: Leases, sessions: Sessions, index: Index, images: Images) -> None:
         self._leases, self._sessions, self._index, self._images = leases, sessions, index, images
 
-    async def export(self, who: Who, client: Stream, root: bool) -> list[str]:
+    async def export(self, who: Who, name: str | None, client: Stream, root: bool) -> list[str]:
         """Reads a private copy, which no writer disturbs and in which the jail may open files of any mode."""
-        self._index.require(who)
+        self._index.require(who, name)
         async with (
-            self._session(who, root) as session,
+            self._session(who, name, root) as session,
             self._leases.for_a_transfer(session, "export", self._copy_of(session), root=root) as jail,
         ):
             return await _attend(jail, client, session, root)
@@ -53,11 +53,11 @@ class Transfers:
                 draft = await stack.enter_async_context(self._images.clone(await session.healthy_volume()))
             yield await stack.enter_async_context(self._images.mounted(draft, session.workspace.uid))
 
-    async def import_(self, who: Who, client: Stream, root: bool, replace: bool) -> list[str]:
+    async def import_(self, who: Who, name: str | None, client: Stream, root: bool, replace: bool) -> list[str]:
         draft: Image
         async with AsyncExitStack() as drafts:
-            async with self._session(who, root) as session:
-                workspace, image = session.workspace, self._images.stat(session.workspace.id)
+            async with self._session(who, name, root) as session:
+                workspace, image = session.workspace, self._images.stat(session.workspace.image)
                 quota = image.st_size if image else int(session.policy.limits.workspace)
 
                 @asynccontextmanager
@@ -66,27 +66,27 @@ class Transfers:
                     if image and not replace:
                         await _require_empty(await session.mount(), who)
                     leaving = 0 if root else min(quota, BURST)  # a stalled import must not stop others from writing
-                    draft = await drafts.enter_async_context(self._images.blank(workspace.id, quota, leaving))
+                    draft = await drafts.enter_async_context(self._images.blank(workspace.image, quota, leaving))
                     async with self._images.mounted(draft, workspace.uid) as volume:
                         yield volume
 
                 async with self._leases.for_a_transfer(session, "import", blank(), root=root) as jail:
                     notes = await _attend(jail, client, session, root, quota)
-            async with self._sessions.shut_out(who):
-                if self._index.find(who) != workspace:
-                    raise JaildError("conflict", "The workspace was purged or restored meanwhile. Import again.")
-                if not replace and self._images.stat(workspace.id):  # a call may have written since the import began
+            async with self._sessions.shut_out(who, name):
+                if self._index.find(who, name) != workspace:
+                    raise JaildError("conflict", "The workspace was deleted or restored meanwhile. Import again.")
+                if not replace and self._images.stat(workspace.image):  # a call may have written since the import began
                     volume = await self._images.mount(workspace, quota)
                     try:
                         await _require_empty(volume, who)
                     finally:
                         await self._images.unmount(volume)
-                await self._images.replace(workspace.id, draft)
+                await self._images.replace(workspace.image, draft)
         return notes
 
     @asynccontextmanager
-    async def _session(self, who: Who, root: bool) -> AsyncIterator[Session]:
-        session = await self._sessions.get(who, even_if_disabled=root, exempt=root)
+    async def _session(self, who: Who, name: str | None, root: bool) -> AsyncIterator[Session]:
+        session = await self._sessions.get(who, name, even_if_disabled=root, exempt=root)
         try:
             with session.held():
                 yield session

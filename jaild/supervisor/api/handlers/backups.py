@@ -23,19 +23,27 @@ async def send_index(call: Call, operation: BackUpIndex) -> Catalog:
 
 
 async def send_image(call: Call, operation: BackUpImage) -> PackedImage | None:
-    who = call.caller.who(operation)
-    with call.trail.audited("workspace_backup", who), explained("backup"):
+    """None also for what has been deleted since the catalog was made."""
+    service, who = call.service, call.caller.who(operation)
+    with call.trail.audited("workspace_backup", who) as entry, explained("backup"):
+        for snapshot in service.index.snapshots_of(who):
+            if (snapshot.name, snapshot.created) == operation.snapshot:
+                entry["snapshot"] = snapshot.name
+                return await pack(service.images.at(snapshot.image), call.client.send)
+        if not (names := [each.name for each in service.index.workspaces_of(who) if each.uid == operation.uid]):
+            return None
+        entry["workspace"] = names[0]
         async with AsyncExitStack() as stack:
-            async with call.service.images.copying:
-                image = await _still_image(stack, call.service, who, operation.uid)
+            async with service.images.copying:
+                image = await _still_image(stack, service, who, names[0], operation.uid)
             return await pack(image, call.client.send) if image else None
 
 
-async def _still_image(stack: AsyncExitStack, service: Service, who: Who, uid: int) -> Image | None:
+async def _still_image(stack: AsyncExitStack, service: Service, who: Who, name: str, uid: int) -> Image | None:
     """One that holds the workspace at one instant, and stays so while `stack` lasts."""
     images, sessions = service.images, service.sessions
-    while session := await sessions.settled(who):
-        if session.workspace.uid != uid or not images.stat(session.workspace.id):
+    while session := await sessions.settled(who, name):
+        if session.workspace.uid != uid or not images.stat(session.workspace.image):
             return None
         with session.held(in_use=False):
             try:
@@ -47,11 +55,11 @@ async def _still_image(stack: AsyncExitStack, service: Service, who: Who, uid: i
             # An idle session must not stand in the way of the method below.
             sessions.stop_soon(session, "was stopped for a backup, which had no room to copy a workspace in use.")
     async with AsyncExitStack() as holding:
-        await holding.enter_async_context(sessions.shut_out(who))  # there is no session for it to stop
-        workspace = service.index.find(who)
-        if workspace is None or workspace.uid != uid or not images.stat(workspace.id):
+        await holding.enter_async_context(sessions.shut_out(who, name))  # there is no session for it to stop
+        workspace = service.index.find(who, name)
+        if workspace is None or workspace.uid != uid or not images.stat(workspace.image):
             return None
-        image = await holding.enter_async_context(images.locked(workspace.id))
+        image = await holding.enter_async_context(images.locked(workspace.image))
         if images.can_clone(image):
             return await stack.enter_async_context(images.clone(image))
         stack.push_async_exit(holding.pop_all())  # a full disk must not prevent a backup, so the user waits for it

@@ -14,7 +14,7 @@ _EVENTS = {files.WriteFile: "file_write", files.EditFile: "file_edit", files.Mak
 
 
 async def read(call: Call, operation: ReadFiles) -> bytes:
-    session = await call.service.sessions.get(call.caller.who(operation))
+    session = await call.service.sessions.get(call.caller.who(operation), operation.workspace)
     if not isinstance(operation.request, files.Hold):
         return await _ask(session, operation.request)
     try:  # what the worker keeps open for a transfer lasts no longer than the client's connection
@@ -38,7 +38,7 @@ async def write(call: Call, operation: WriteFiles) -> bytes:
     who, request = call.caller.who(operation), operation.request
     staging = isinstance(request, files.WriteFile) and request.upload is not None and not request.last
     with nullcontext() if staging else call.trail.audited(_EVENTS[type(request)], who, path=request.path[:256]):
-        session = await call.service.sessions.get(who)
+        session = await call.service.sessions.get(who, operation.workspace)
         with session.held():
             async with session.writing():
                 try:

@@ -49,8 +49,8 @@ async def take_readings(call: Call, operation: TakeReadings) -> list[Reading]:
 
 def _load(service: Service) -> Counter[tuple[str, ...]]:
     load: Counter[tuple[str, ...]] = Counter(("queued", who.tenant) for who in service.admission.waiters())
-    load.update(("sessions", who.tenant) for who in service.sessions.live)
-    load.update({("workspaces", tenant): count for tenant, count in service.index.count_by_tenant().items()})
+    load.update(("sessions", place.who.tenant) for place in service.sessions.live)
+    load.update(service.index.counts())
     for jail in service.jails.live():
         load["jails", jail.who.tenant, jail.kind] += 1
         with suppress(OSError):  # it is ending

@@ -1,9 +1,10 @@
 """Restores a backup. Every image is received and checked first, and then one transaction puts them all in force."""
 
+import msgspec
 import trio
 
 from jaild.errors import JaildError, quote
-from jaild.protocol.identity import check_name
+from jaild.protocol.identity import MAIN, check_label, check_name
 from jaild.protocol.operations import Restore
 from jaild.protocol.results import Catalog
 from jaild.supervisor.api.call import Call, Service
@@ -15,7 +16,8 @@ from jaild.supervisor.storage.packing import unpack
 
 
 async def restore(call: Call, operation: Restore) -> None:
-    service, catalog, count = call.service, operation.catalog, len(operation.catalog.workspaces)
+    service, catalog = call.service, msgspec.structs.replace(operation.catalog, workspaces=operation.catalog.present())
+    count = len(catalog.workspaces)
     require_whole_service(call)
     with call.trail.audited("restore", replace=operation.replace, workspaces=count), explained("restore"):
         _check(service, catalog)
@@ -45,22 +47,32 @@ def _check(service: Service, catalog: Catalog) -> None:
     for saved in catalog.workspaces:
         check_name(saved.tenant, "A tenant")
         check_name(saved.user)
-        if not first <= saved.uid <= last:  # only that range is known to belong to no account
+        check_label(saved.name, "workspace")
+        if saved.snapshot is not None:
+            check_label(saved.snapshot, "snapshot")
+        elif not first <= saved.uid <= last:  # only that range is known to belong to no account
             raise JaildError(
                 "invalid_config",
                 f"The files of {quote(saved.user)} belong to uid {saved.uid}, outside this host's uid_range. "
                 "Nothing was restored. Set uid_range under [host] as it was where the backup was made.",
             )
-    users, uids = {(each.tenant, each.user) for each in catalog.workspaces}, {each.uid for each in catalog.workspaces}
-    if not len(users) == len(uids) == len(catalog.workspaces):
-        raise _damaged("it lists a user or a uid twice")
+    workspaces = [each for each in catalog.workspaces if each.snapshot is None]
+    names = {(each.tenant, each.user, each.snapshot or (each.name,)) for each in catalog.workspaces}
+    if len(names) < len(catalog.workspaces) or len({each.uid for each in workspaces}) < len(workspaces):
+        raise _damaged("it lists a user or a uid twice, or a user's workspace or snapshot")
+    users = set()
+    for saved in catalog.workspaces:
+        if (saved.name, saved.snapshot) == (MAIN, None):
+            users.add((saved.tenant, saved.user))
+        elif (saved.tenant, saved.user) not in users:
+            raise _damaged(f"it does not list the main workspace of {quote(saved.user)} before the rest")
 
 
 async def _require_vacancy(service: Service, operation: Restore) -> None:
     if operation.replace:
         return
     workspaces = (await service.index.workspaces()).values()
-    if held := await in_thread(lambda: sum(bool(service.images.stat(each.id)) for each in workspaces)):
+    if held := await in_thread(lambda: sum(bool(service.images.stat(each.image)) for each in workspaces)):
         raise JaildError(
             "conflict",
             f"This service already holds workspaces ({held}), so nothing was restored. Pass --replace to discard "

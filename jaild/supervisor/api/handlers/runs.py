@@ -8,7 +8,7 @@ import msgspec
 
 from jaild.errors import JaildError, quote
 from jaild.policy.languages import Language, Languages
-from jaild.protocol.identity import check_name
+from jaild.protocol.identity import MAIN, check_name
 from jaild.protocol.operations import ReadJob, Run, StartJob, StopJob, WriteJob
 from jaild.protocol.results import JobInfo, JobPage, Output, RunResult, Usage
 from jaild.supervisor.api.call import Call
@@ -28,7 +28,10 @@ async def run(call: Call, operation: Run) -> RunResult:
         entry["language"] = language.name  # only a known name, because the metrics have it as a label
         _check(operation, languages.find_installed(language.name), languages)
         try:
-            session = await (service.sessions.get_stateless if operation.scratch else service.sessions.get)(who)
+            sessions = service.sessions
+            session = await (
+                sessions.get_stateless(who) if operation.scratch else sessions.get(who, operation.workspace)
+            )
             result = await service.calls.run(session, language, operation, call.client)
         except SessionStopped as stopped:
             entry["status"] = "cancelled"
@@ -38,8 +41,10 @@ async def run(call: Call, operation: Run) -> RunResult:
 
 
 def _check(operation: Run, language: Language, languages: Languages) -> None:
-    if operation.scratch and (operation.filename or operation.context):
-        raise JaildError("invalid_argument", "A scratch call has no workspace: leave filename and context out.")
+    if operation.scratch and (operation.filename or operation.context or operation.workspace not in (None, MAIN)):
+        raise JaildError(
+            "invalid_argument", "A scratch call has no workspace: leave filename, context and workspace out."
+        )
     if operation.context and (operation.more_stdin or operation.terminal):
         raise JaildError("invalid_argument", "A context takes no streamed input or terminal.")
     if operation.terminal and not operation.stream:
@@ -59,7 +64,7 @@ def _never_ran(language: Language, reason: JaildError) -> RunResult:
 async def start_job(call: Call, operation: StartJob) -> JobInfo:
     service, who = call.service, call.caller.who(operation)
     await service.settings.notice_new_toolchains()
-    session = await service.sessions.get(who)
+    session = await service.sessions.get(who, operation.workspace)
     async with service.jobs.starting(session, service.settings.languages.shell, operation, call.trail) as info:
         if operation.confirm:
             await call.client.send(msgspec.msgpack.encode(info))
@@ -87,17 +92,22 @@ async def stop_job(call: Call, operation: StopJob) -> JobInfo:
 async def _found(call: Call, operation: ReadJob | WriteJob | StopJob) -> AsyncIterator[Job | FinishedJob]:
     """Starts no session. One that is stopping is waited for, as it has yet to save its jobs' results."""
     service, who, job_id = call.service, call.caller.who(operation), operation.job_id
-    session = service.sessions.live.get(who) or await service.sessions.settled(who)
-    if session and isinstance(job := session.residents.get(job_id), Job) and job.ready:
-        with session.held():
-            yield job
-    elif (workspace := service.index.find(who)) and (
-        finished := await find_finished(service.outputs, workspace.id, job_id)
-    ):
-        yield finished
-    else:
-        raise JaildError(
-            "not_found",
-            f"This user has no job {quote(job_id, 40)}. A finished job is kept for {KEEP_SECONDS // 60} minutes, or "
-            "until the host's output_store needs the room. get_session_info lists this session's jobs.",
-        )
+    named = operation.workspace
+    service.index.require_known(who, named)
+    places = [each for each in service.index.workspaces_of(who) if named in (None, each.name)]
+    # The one that holds its log goes first, so that no other is waited for.
+    for workspace in sorted(places, key=lambda each: not service.outputs.find(each.id, job_id)):
+        session = service.sessions.find(who, workspace.name) or await service.sessions.settled(who, workspace.name)
+        if session and isinstance(job := session.residents.get(job_id), Job) and job.ready:
+            with session.held():
+                yield job
+            return
+        if finished := await find_finished(service.outputs, workspace.id, job_id):
+            yield finished
+            return
+    where = "" if named is None else f" in the workspace {named}"
+    raise JaildError(
+        "not_found",
+        f"This user has no job {quote(job_id, 40)}{where}. A finished job is kept for {KEEP_SECONDS // 60} minutes, "
+        "or until the host's output_store needs the room. get_session_info lists this session's jobs.",
+    )

@@ -8,7 +8,7 @@ from jaild.supervisor.api.call import Call
 
 
 async def identify(call: Call, operation: Identify) -> Identity:
-    return Identity(call.caller.tenant, call.caller.pinned, __version__)
+    return Identity(call.caller.tenant, call.caller.pinned, __version__, call.service.images.reflinks)
 
 
 async def list_languages(call: Call, operation: ListLanguages) -> list[ListedLanguage]:

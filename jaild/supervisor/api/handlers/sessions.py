@@ -6,26 +6,33 @@ from contextlib import nullcontext, suppress
 import msgspec
 
 from jaild.errors import JaildError, quote
-from jaild.protocol.identity import home_of
+from jaild.protocol.identity import MAIN, home_of
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
-from jaild.protocol.results import JailInfo, SessionInfo, Stopped
+from jaild.protocol.results import JailInfo, NamedWorkspace, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
 from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.work.job import Job, jobs_of
 
 
 async def describe(call: Call, operation: GetSession) -> SessionInfo:
-    who, sessions = call.caller.who(operation), call.service.sessions
+    who, name, sessions, index = (
+        call.caller.who(operation),
+        operation.workspace,
+        call.service.sessions,
+        call.service.index,
+    )
+    index.require_known(who, name)
     if operation.start:
-        with (started := await sessions.get(who)).held():
+        with (started := await sessions.get(who, name)).held():
             await started.mount()
-    session = started if operation.start else sessions.live.get(who)
+    session = started if operation.start else sessions.find(who, name)
     volume, policy = session.volume if session else None, call.service.settings.config.policy_for(*who)
     limits = {key: value + 0 for key, value in msgspec.structs.asdict(policy.limits).items()}  # + 0: Size to int
     quota = volume.quota if volume else int(policy.limits.workspace)
     return SessionInfo(
         id=session.id if session else "",
         workspace=home_of(who.user),
+        workspace_name=name or MAIN,
         created=session.created if session else 0,
         limits=limits | {"workspace": quota},
         disk_used=volume.used() if volume else 0,
@@ -35,34 +42,41 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         debuggers=policy.system.debuggers,
         mounts=tuple(policy.mounts),
         jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
+        snapshots=[each.info() for each in index.snapshots_of(who)],
+        workspaces=[NamedWorkspace(each.name, each.created) for each in index.workspaces_of(who)]
+        or [NamedWorkspace(MAIN, 0)],
     )
 
 
 async def stop(call: Call, operation: StopSession) -> Stopped:
-    who, sessions = call.caller.who(operation), call.service.sessions
-    session = sessions.live.get(who) or sessions.stateless.get(who)
-    if operation.session_id is not None and operation.user is None:  # the id alone finds any session of the caller's
-        mine = (each for each in sessions.live.values() if call.caller.sees(each.who))
-        session = next((each for each in mine if each.id == operation.session_id), session)
+    who, name, sessions = call.caller.who(operation), operation.workspace, call.service.sessions
+    call.service.index.require_known(who, name)
+    session = sessions.find(who, name) or (sessions.stateless.get(who) if name in (None, MAIN) else None)
+    if operation.session_id is not None:  # the id alone finds any session of the caller's that the rest allows
+        for place, each in sessions.live.items():
+            mine = call.caller.sees(place.who) and (operation.user is None or place.who == who)
+            if mine and each.id == operation.session_id and name in (None, place.name):
+                session, (who, name) = each, place
     if session and operation.session_id not in (None, session.id):
         named = quote(operation.session_id or "", 40)
         raise JaildError("not_found", f"{named} is not this user's session. Leave session_id out.")
-    with call.trail.audited("session_stop", session.who) if session else nullcontext():
-        await sessions.stop(session.who if session else who)
+    with call.trail.audited("session_stop", who) if session else nullcontext():
+        await sessions.stop(who, name)
     return Stopped(session is not None, session.id if session else None)
 
 
 async def list_jails(call: Call, operation: ListJails) -> list[JailInfo]:
-    found = []
+    found, by_uid = [], {session.workspace.uid: session for session in call.service.sessions.live.values()}
     for jail in call.service.jails.live():
         if call.caller.sees(jail.who):
             with suppress(OSError):  # it is ending
                 memory, tasks = jail.group.load()
-                job = (session := call.service.sessions.live.get(jail.who)) and session.residents.get(jail.label)
+                job = (session := by_uid.get(jail.uid)) and session.residents.get(jail.label)
                 info = JailInfo(
                     id=_public_id(jail),
                     tenant=jail.who.tenant,
                     user=jail.who.user,
+                    workspace=session.place.name if session else None,
                     kind=jail.kind,
                     label=(job.context or job.command) if isinstance(job, Job) else jail.label,
                     pid=jail.pid,

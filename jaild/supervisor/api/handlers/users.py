@@ -11,7 +11,8 @@ async def disable(call: Call, operation: DisableUser) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("user_disable", who), trio.CancelScope(shield=True):
         await call.service.index.disable(who)
-        await call.service.sessions.stop(who, "was stopped because the operator disabled this user.")
+        async with call.service.sessions.paused(who):
+            await call.service.sessions.stop_all("was stopped because the operator disabled this user.", who)
 
 
 async def enable(call: Call, operation: EnableUser) -> None:
@@ -25,7 +26,8 @@ async def purge(call: Call, operation: PurgeUser) -> None:
     service, who = call.service, call.caller.who(operation)
     with call.trail.audited("user_purge", who):
         seen = who in service.sessions.stateless
-        async with service.sessions.shut_out(who, stateless_too=True):
+        async with service.sessions.paused(who):
             with trio.CancelScope(shield=True):
+                await service.sessions.stop_all(who=who)
                 discarded = await service.index.purge(who, seen)
                 await delete_discarded(service.index, service.images, service.outputs, discarded)
