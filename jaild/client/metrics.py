@@ -19,7 +19,8 @@ _FOR_EACH_TENANT = {
     "memory_bytes": ("gauge", "Memory that jails use.", "kind"),
     "queued": ("gauge", "Calls that wait for a place."),
     "sessions": ("gauge", "Sessions that are live."),
-    "workspaces": ("gauge", "Workspaces that exist."),
+    "workspaces": ("gauge", "Workspaces that exist, named ones too."),
+    "snapshots": ("gauge", "Snapshots that exist."),
 }
 _FOR_THE_HOST = {
     "host_jails_working": "Places that calls, jobs, contexts and transfers hold.",
@@ -49,7 +50,7 @@ def _families(readings: list[Reading]) -> Iterator[tuple[str, str, str, list[Sam
     values: defaultdict[str, Values] = defaultdict(dict)
     for reading in readings:
         values[reading.name][reading.labels] = reading.value
-    for name in ("queued", "sessions"):  # an idle tenant reads zero
+    for name in ("queued", "sessions", "snapshots"):  # an idle tenant reads zero
         values[name] = dict.fromkeys(values["workspaces"], 0) | values[name]
     for name, (kind, text, *labels) in _FOR_EACH_TENANT.items():
         if kind == "histogram":

@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 
 from tests.security.harness import Blocking
+from tests.supervisor.owner import Owner
 from tests.support import Host
 
 STATES, BACKUPS = Path(__file__).with_name("states"), Path(__file__).with_name("backups")
 # Every stored archive was made with these, so they may be added to but not changed.
 OWNERS = [("jaild-mcp", "default"), ("jaild-mcp", "auth0|Zoë"), ("another", "default")]
+FORKER = "forker"  # from format 2
 BINARY = bytes(range(256)) * 20
 SCRIPT = "printf '#!/bin/sh\\necho ran\\n' > run.sh; chmod 750 run.sh; ln -s data/binary link; truncate -s 1G sparse"
 
@@ -32,6 +34,13 @@ def store(archive, part):
             client.revoke_token(facts["revoked token"])
             client.write_file("file", "", user="disabled")
             client.disable_user("disabled")
+        forker = Owner(host, FORKER)
+        forker.sh("echo first >f")
+        forker.fork("side")
+        forker.sh("echo side >f", "side")
+        forker.sh("echo second >f")
+        forker.restore("side")
+        facts["forks"] = True
         assert host.cli("backup", host.dir / "backup").returncode == 0
         host.stop()
         (host.dir / "facts.json").write_text(json.dumps(facts | {"stored": time.time()}))

@@ -12,6 +12,7 @@ from jaild.cli import _manifest
 from jaild.supervisor.storage.schema import FORMAT
 from tests.compat import stored_state, surface
 from tests.security.harness import Blocking, refusal
+from tests.supervisor.owner import Owner
 from tests.support import Host
 
 ARCHIVES = sorted(stored_state.STATES.glob("*.tar.xz"))
@@ -37,6 +38,16 @@ def assert_whole(host, facts):
         assert client.identify().user == stored_state.OWNERS[1][1]
     with Blocking(host, token=facts["revoked token"]) as client:
         assert refusal(client.identify) == "unauthenticated"
+    if "forks" in facts:
+        forker = Owner(host, stored_state.FORKER)
+        forker.restore("before-restore", into="again")
+        assert [forker.sh("cat f", name) for name in forker.workspaces()] == ["first\n", "side\n", "second\n"]
+        assert forker.snapshots() == ["side", "before-restore"]
+    owner = Owner(host, "default")
+    owner.fork("new")
+    owner.sh("rm run.sh")
+    owner.restore("new")
+    assert owner.sh("./run.sh") == owner.sh("./run.sh", "new") == "ran\n"
 
 
 def test_every_format_so_far_has_its_fixture():

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from tests.support import JAILD, Host
 
+# With 512-byte sectors, XFS cannot serve the direct I/O of jaild's loop devices.
+MKFS = {"ext4": ["/sbin/mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["/sbin/mkfs.xfs", "-q", "-K", "-ssize=4096"]}
+
 
 @contextmanager
-def on_a_small_disk(folder, size, policy="", bounds=""):
+def on_a_small_disk(folder, size, policy="", bounds="", kind="ext4"):
     """The filesystem is mounted in a namespace that one process holds, so it outlasts a restart but not the test."""
     host = Host(policy, f"[host]\n{bounds}\n")
     host.state.mkdir()
-    subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", folder / "disk", size], check=True, capture_output=True)
+    subprocess.run(["truncate", "--size", size, folder / "disk"], check=True)
+    subprocess.run([*MKFS[kind], folder / "disk"], check=True, capture_output=True)
     holding = 'mount -o loop "$0" "$1" && chmod 700 "$1" && echo mounted && read -t 900'
     command = ["unshare", "--mount", "--propagation", "private", "bash", "-c", holding, folder / "disk", host.state]
     try:

@@ -51,7 +51,7 @@ class Sessions:
     async def settled(self, who: Who, name: str | None = None) -> Session | None:
         """The workspace's session, once it is neither starting, stopping nor shut out."""
         place = place_of(who, name)
-        while gate := self._gates.get(place) or self._pauses.get(who) or self._pauses.get(None):
+        while (gate := self._gates.get(place, self._pauses.get(who, self._pauses.get(None)))) is not None:
             await gate.wait()
         return self.live.get(place)
 
@@ -144,8 +144,8 @@ class Sessions:
     @asynccontextmanager
     async def paused(self, who: Who | None = None) -> AsyncIterator[None]:
         """Hold back the new calls of `who`, or everyone's."""
-        while pause := self._pauses.get(who):
-            await pause.wait()
+        while who in self._pauses:
+            await self._pauses[who].wait()
         self._pauses[who] = trio.Event()
         try:
             yield

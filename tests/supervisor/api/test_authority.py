@@ -28,11 +28,13 @@ every_operation = pytest.mark.parametrize(
 
 
 class World:
-    """OWNER's tenant has a user with a file, a session, a job and a token. The examples all aim at those."""
+    """OWNER's tenant has a user with a file, a session, a job, a snapshot, a fork and a token: the examples' aims."""
 
     def __init__(self, host):
         self.host, self.tenant = host, f"uid:{OWNER}"
+        self.own(op.CreateSnapshot(user=VICTIM, name="kept"))
         self.own(op.WriteFiles(user=VICTIM, request=files.WriteFile("secret", SECRET)))
+        self.own(op.RestoreSnapshot(user=VICTIM, name="kept", into="fork"))
         self.job = self.own(op.StartJob(user=VICTIM, command=b"cat secret; exec sleep 200"))["id"]
         self.session = self.own(op.GetSession(user=VICTIM))["id"]
         self.token = self.token_for(self.tenant, VICTIM)
@@ -56,8 +58,8 @@ class World:
             op.ReadJob: {"job_id": self.job},
             op.WriteJob: {"job_id": self.job, "data": b"x"},
             op.StopJob: {"job_id": self.job},
-            op.RestoreSnapshot: {"name": "empty"},
-            op.DeleteSnapshot: {"name": "empty"},
+            op.RestoreSnapshot: {"name": "kept"},
+            op.DeleteSnapshot: {"name": "kept"},
             op.DeleteWorkspace: {"name": "fork"},
             op.Kill: {"id": self.job},
             op.CreateToken: {"user": None},
@@ -78,6 +80,7 @@ class World:
         assert msgspec.msgpack.decode(ask(self.host, read, token=self.token)[0])["data"] == SECRET
         session = self.own(op.GetSession(user=VICTIM))
         assert (session["id"], [job["status"] for job in session["jobs"]]) == (self.session, ["running"])
+        assert [each["name"] for each in session["snapshots"] + session["workspaces"]] == ["kept", "main", "fork"]
 
 
 @pytest.fixture(scope="module")
