@@ -116,7 +116,10 @@ class OperatorMethods(Requester):
     async def back_up_image(self, saved: SavedWorkspace, write: Writer) -> None:
         """Hand `write` the image of one entry in the catalog, and set the entry's `image` if it has one."""
         snapshot = None if saved.snapshot is None else (saved.snapshot, saved.created)
-        operation, owner = op.BackUpImage(user=saved.user, uid=saved.uid, snapshot=snapshot), self.with_tenant(saved.tenant)
+        operation, owner = (
+            op.BackUpImage(user=saved.user, uid=saved.uid, snapshot=snapshot),
+            self.with_tenant(saved.tenant),
+        )
         result: Any = PackedImage | None
         saved.image = await owner._request(operation, result, None, _into(write))
 

@@ -151,7 +151,7 @@ DAMAGE = {
     "manifest.json is damaged": lambda folder: os.truncate(folder / "manifest.json", 100),
     "wrong length": lambda folder: os.truncate(_last_image(folder), 100),
     "checksum": _flip_a_bit,
-    "Upgrade jaild": lambda folder: _edit(folder, lambda manifest: manifest.update(format=2)),
+    "Upgrade jaild": lambda folder: _edit(folder, lambda manifest: manifest.update(format=99)),
     "uid_range": lambda folder: _edit(folder, lambda manifest: manifest["index"]["workspaces"][0].update(uid=0)),
 }
 

@@ -240,7 +240,8 @@ def test_the_operators_commands_know_of_forks_and_snapshots(owner):
         root.disable_user(owner.user)
         assert not jails(owner)
         archive = ask(owner.host, op.ExportWorkspace(user=owner.user, workspace="side"))[1]
-        assert tarfile.open(fileobj=io.BytesIO(archive)).extractfile("f").read() == b"side\n"
+        with tarfile.open(fileobj=io.BytesIO(archive)) as exported:
+            assert exported.extractfile("f").read() == b"side\n"
         root.enable_user(owner.user)
         owner.ask(op.DeleteWorkspace, name="side")
         owner.ask(op.DeleteSnapshot, name="side")
