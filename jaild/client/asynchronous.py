@@ -6,6 +6,7 @@ from typing import Unpack
 from jaild.client.files import FileMethods
 from jaild.client.in_order import InOrder, Window
 from jaild.client.operator import OperatorMethods
+from jaild.client.ports import PortMethods
 from jaild.client.programs import Defaults, Program, Runner, several, size_of
 from jaild.client.snapshots import SnapshotMethods
 from jaild.client.user import UserMethods
@@ -13,7 +14,7 @@ from jaild.errors import JaildError
 from jaild.protocol.results import RunResult
 
 
-class Client(UserMethods, FileMethods, SnapshotMethods, OperatorMethods):
+class Client(UserMethods, FileMethods, SnapshotMethods, PortMethods, OperatorMethods):
     """Connects on first use, and again after the supervisor restarts. Any number of tasks may share one."""
 
     def run_many(

@@ -1,5 +1,6 @@
 """One connection to the supervisor, which carries one request at a time."""
 
+import os
 import socket
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ class Connection(Wire):
     def __init__(self, sock: socket.socket, loop: Loop) -> None:
         super().__init__(sock)
         self.loop = loop  # its present user's
+        self.descriptors: list[int] | None = None  # those that came, if any are wanted
 
     @classmethod
     async def open(cls, path: str, loop: Loop) -> Self:
@@ -61,7 +63,7 @@ class Connection(Wire):
     async def receive(self) -> Chunk | Reply | Refusal:
         while (body := self.take()) is None:
             await self.loop.readable(self.socket)
-            self.fill()
+            self.fill(fds=self.descriptors)
         return framing.decode(body, _MESSAGE)
 
     async def answer(self, sink: Sink | None) -> Reply | Refusal:
@@ -98,6 +100,8 @@ class Connection(Wire):
         """Ends the request, even while a sender or a forked child has the socket too."""
         self._shut_down()
         self.socket.close()
+        while self.descriptors:
+            os.close(self.descriptors.pop())
 
     def _shut_down(self) -> None:
         with suppress(OSError):

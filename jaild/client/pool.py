@@ -75,6 +75,7 @@ class Pool:
         if self._process != os.getpid():
             self._start_afresh()
         connection = await self._connection(loop)
+        connection.descriptors = []
         try:
             await connection.send(request)
             with suppress(EOFError, framing.ProtocolError):

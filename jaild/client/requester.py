@@ -34,6 +34,10 @@ class Requester:
     def close(self) -> None:
         self._pool.close()
 
+    @property
+    def socket(self) -> str:
+        return self._pool.path
+
     def with_token(self, token: str) -> Self:
         """A client that shares this one's connections, and has only the token's authority."""
         other = copy.copy(self)

@@ -37,6 +37,16 @@ def _plain(method: Callable[Concatenate[Client, P], Awaitable[T]]) -> Callable[C
     return plain
 
 
+def _block(
+    method: Callable[Concatenate[Client, P], AbstractAsyncContextManager[T]],
+) -> Callable[Concatenate["SyncClient", P], AbstractContextManager[T]]:
+    @functools.wraps(method)
+    def block(self: "SyncClient", /, *arguments: P.args, **options: P.kwargs) -> AbstractContextManager[T]:
+        return _entered(method(self._client, *arguments, **options))
+
+    return block
+
+
 class SyncClient:
     """Client's methods, with plain functions, iterables and `with`. Any number of threads may share one."""
 
@@ -89,6 +99,8 @@ class SyncClient:
     restore_snapshot = _plain(Client.restore_snapshot)
     delete_snapshot = _plain(Client.delete_snapshot)
     delete_workspace = _plain(Client.delete_workspace)
+    connect_port = _block(Client.connect_port)
+    forward = _block(Client.forward)
     jails = _plain(Client.jails)
     kill = _plain(Client.kill)
     reload = _plain(Client.reload)

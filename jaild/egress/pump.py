@@ -84,7 +84,10 @@ class _Pipe:
     @classmethod
     @contextmanager
     def borrowed(cls) -> Iterator["_Pipe"]:
-        pipe = cls._spares.pop() if cls._spares else cls()
+        try:
+            pipe = cls._spares.pop()  # in one step, since a client pumps in several threads
+        except IndexError:
+            pipe = cls()
         try:
             yield pipe
         finally:

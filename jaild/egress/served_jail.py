@@ -1,7 +1,6 @@
 """Serves one jail: its look-ups, its connections and its notes."""
 
 import errno
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -16,10 +15,10 @@ from jaild.egress.postgres import Canceller
 from jaild.egress.stand_ins import StandIn, StandIns
 from jaild.egress.upstream import Unreachable, Upstream
 from jaild.policy.network import is_localhost
+from jaild.protocol.dial import BUFFER, dial
 from jaild.protocol.relay import Dial, Door, Flush, Listen, Rules
 
 MAX_CONNECTIONS = 128
-_JOB_BUFFER = 128 << 10
 _SILENCE_SECONDS = 1  # a server that has been silent for this long when its connection or the call ends gets a note
 _DRAIN_SECONDS = 2  # for what a guest wrote just before it ended
 
@@ -182,23 +181,13 @@ class ServedJail:
     async def _to_job(self, guest: SocketType) -> None:
         port = guest.getsockname()[1]
         try:
-            candidates = await self._channel.ask(Dial(port))
+            server = await dial(await self._channel.ask(Dial(port)), port)
         except ProcessLookupError:
             raise Unreachable(f"The job that published port {port} has ended. Start it again.") from None
-        try:
-            for server in candidates:
-                try:
-                    await server.connect(("127.0.0.1" if server.family == socket.AF_INET else "::1", port))
-                except OSError:
-                    continue
-                if server.getsockname() != server.getpeername():  # TCP can connect a free port to itself
-                    for end in (guest, server):  # any user can open these, under any policy
-                        pump.prepare(end, in_jail=True, buffer=_JOB_BUFFER)
-                    await pump.pump(guest, server, self._turn, lambda: None)
-                    return
-        finally:
-            for server in candidates:
-                server.close()
-        raise Unreachable(
-            f"A job publishes port {port}, but nothing in it listens there yet. Wait for it, or see why with read_job."
-        )
+        except ConnectionRefusedError:
+            cure = "Wait for it, or see why with read_job."
+            raise Unreachable(f"A job publishes port {port}, but nothing in it listens there yet. {cure}") from None
+        with server:
+            for end in (guest, server):
+                pump.prepare(end, in_jail=True, buffer=BUFFER)
+            await pump.pump(guest, server, self._turn, lambda: None)

@@ -124,6 +124,13 @@ class StopJob(WorkspaceOperation, kw_only=True):
     job_id: Name
 
 
+class ConnectPort(WorkspaceOperation, kw_only=True):
+    """One Chunk, with a TCP socket that is connected to the port. The client hangs up when it has done with that."""
+
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    job_id: Name | None = None  # None: the job that publishes the port, or else any jail that listens there
+
+
 class CreateSnapshot(WorkspaceOperation, kw_only=True):
     """-> SnapshotInfo"""
 

@@ -4,7 +4,7 @@ import math
 import resource
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import trio
 
@@ -27,6 +27,8 @@ class Load:
         self._shares: defaultdict[int, tuple[Shares, Shares]] = defaultdict(
             lambda: (Shares(most, self.connections), Shares(MAX_BYTES_PER_ACCOUNT, BYTES))
         )
+        ports = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
+        self._ports = Shares(ports, f"the {ports} connections into jails that the supervisor allows")
         self._running = 0
         self._quiet_from = -math.inf
 
@@ -36,11 +38,12 @@ class Load:
     @contextmanager
     def admitted(self, uid: int, who: Who, operation: op.Operation, size: int) -> Iterator[None]:
         """Many users reach the supervisor through one account, so each has only a share of the account's bounds."""
-        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings)
+        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings | op.ConnectPort)
         if self.stopping and awaited and not _finishes_something(operation):
             raise stopping()
         connections, memory = self._shares[uid]
-        with connections.hold(who, 1), memory.hold(who, size):
+        port = self._ports.hold(who, 1) if isinstance(operation, op.ConnectPort) else nullcontext()
+        with connections.hold(who, 1), memory.hold(who, size), port:
             self._running += awaited
             try:
                 yield

@@ -15,6 +15,7 @@ from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import (
     backups,
     files,
+    ports,
     reports,
     restore,
     runs,
@@ -46,6 +47,7 @@ TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable
     op.ReadJob: (TENANT, runs.read_job),
     op.WriteJob: (TENANT, runs.write_job),
     op.StopJob: (TENANT, runs.stop_job),
+    op.ConnectPort: (TENANT, ports.connect),
     op.CreateSnapshot: (TENANT, snapshots.create),
     op.RestoreSnapshot: (TENANT, snapshots.restore),
     op.DeleteSnapshot: (TENANT, snapshots.delete),

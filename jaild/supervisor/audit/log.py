@@ -15,9 +15,9 @@ from jaild.protocol.results import RUN_SECONDS_BUCKETS, Usage
 from jaild.supervisor.base.tasks import in_thread, log
 
 REFUSALS_PER_MINUTE = 100  # a refusal costs its caller nothing, so a flood of them must not push the rest out
-# The same goes for file writes and for work that was refused. Runs, jobs and root's actions are always recorded.
+# The same goes for file writes, connections and refused work. Runs, jobs and root's actions are always recorded.
 CHEAP_BYTES_PER_MINUTE = {"user": 512 << 10, "tenant": 2 << 20}
-_CHEAP_EVENTS = ("file_write", "file_edit", "directory_make")
+_CHEAP_EVENTS = ("file_write", "file_edit", "directory_make", "port_connect")
 
 _BLOCK = 128 << 10
 _MAX_UNWRITTEN = 8 << 20

@@ -18,6 +18,7 @@ import trio
 from jaild.policy.model import Policy
 from jaild.protocol import relay as messages
 from jaild.protocol.channel import Channel
+from jaild.protocol.dial import dial
 from jaild.supervisor.base.helper import LOST
 from jaild.supervisor.network.relay import Relay
 from jaild.supervisor.network.sockets import JailSockets
@@ -44,8 +45,8 @@ class Link:
         server = policy.sql.postgres()[0] if database and not policy.sql.sqlite_path() else None
         self._database = (server.host, server.port) if server else None
         self._doors: list[_Door] = []
-        self._owner: int | None = None
-        self._published: tuple[int, ...] = ()
+        self.owner: int | None = None
+        self.published: tuple[int, ...] = ()
         self._channel: Channel | None = None
         self._generation = 0
         self._flushes: list[trio.Event] = []
@@ -54,7 +55,7 @@ class Link:
 
     def start(self, owner: int, publish: tuple[int, ...]) -> None:
         """Just before guest code runs. `owner` is the workspace's id; `publish`, a job's ports."""
-        self._owner, self._published = owner, publish
+        self.owner, self.published = owner, publish
         siblings = self._by_owner.setdefault(owner, [])
         siblings.append(self)
         for link in siblings if publish else [self]:
@@ -74,6 +75,12 @@ class Link:
         notes, self._notes = list(self._notes), {}
         return notes
 
+    async def connect(self, port: int) -> trio.socket.SocketType:
+        """To a server on the jail's loopback."""
+        if self._closed:
+            raise ProcessLookupError(errno.ESRCH, "the jail has ended")
+        return await dial([trio.socket.from_stdlib_socket(each) for each in self._sockets.unconnected()], port)
+
     def close(self) -> None:
         """The jail is ending."""
         if self._closed:
@@ -83,12 +90,12 @@ class Link:
             self._close_door(door)
         self._drop_channel()
         self._sockets.close()
-        if self._owner is not None:
-            siblings = self._by_owner[self._owner]
+        if self.owner is not None:
+            siblings = self._by_owner[self.owner]
             siblings.remove(self)
             if not siblings:
-                del self._by_owner[self._owner]
-            for link in siblings if self._published else []:
+                del self._by_owner[self.owner]
+            for link in siblings if self.published else []:
                 link._match_job_ports()
 
     # Doors.
@@ -115,8 +122,8 @@ class Link:
 
     def _publishers(self) -> dict[int, "Link"]:
         """The job behind each port that this jail may reach: only its own user's."""
-        siblings = self._by_owner[self._owner] if self._owner is not None else []
-        return {port: link for link in siblings for port in link._published if port not in self._published}
+        siblings = self._by_owner[self.owner] if self.owner is not None else []
+        return {port: link for link in siblings for port in link.published if port not in self.published}
 
     def _match_job_ports(self) -> None:
         wanted = self._publishers().keys()
@@ -146,7 +153,7 @@ class Link:
                 self._policy.isolated,
                 self._database,
                 self._generation,
-                self._owner,
+                self.owner,
             )
             self._channel = self._relay.open_channel(rules, self._serve)
             if not self._channel:

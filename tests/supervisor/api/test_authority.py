@@ -58,6 +58,7 @@ class World:
             op.ReadJob: {"job_id": self.job},
             op.WriteJob: {"job_id": self.job, "data": b"x"},
             op.StopJob: {"job_id": self.job},
+            op.ConnectPort: {"port": 8000, "job_id": self.job},
             op.RestoreSnapshot: {"name": "kept"},
             op.DeleteSnapshot: {"name": "kept"},
             op.DeleteWorkspace: {"name": "fork"},

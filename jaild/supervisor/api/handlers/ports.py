@@ -1,0 +1,47 @@
+"""Connections into a jail. Root makes each, hands it to the client, and keeps no part of it."""
+
+from contextlib import suppress
+
+import trio
+
+from jaild.errors import JaildError, quote
+from jaild.protocol.envelope import Chunk
+from jaild.protocol.operations import ConnectPort
+from jaild.supervisor.api.call import Call
+from jaild.supervisor.jails.jail import Jail
+
+_SECONDS = 40  # a server with a full backlog is tried again after 1, 3, 7, 15 and 31
+
+
+async def connect(call: Call, operation: ConnectPort) -> None:
+    who = call.caller.who(operation)
+    with call.trail.audited("port_connect", who, port=operation.port) as entry:
+        jail, connection = await _dial(_candidates(call, operation), operation.port)
+        with connection:
+            entry["job"] = jail.label
+            await call.client.channel.send(Chunk(b""), [connection.fileno()])
+    await trio.sleep_forever()  # it counts against the user's share until the client hangs up
+
+
+def _candidates(call: Call, operation: ConnectPort) -> list[Jail]:
+    """The job that is named, or else the one that publishes the port, or else all that runs in the workspace."""
+    session = call.service.sessions.find(call.caller.who(operation), operation.workspace)
+    jails = [
+        jail
+        for jail in reversed(call.service.jails.live())
+        if session and jail.link and jail.link.owner == session.workspace.id and operation.job_id in (None, jail.label)
+    ]
+    if operation.job_id is not None and not jails:
+        raise JaildError("not_found", f"No job {quote(operation.job_id, 40)} runs in this workspace. Start it again.")
+    return [jail for jail in jails if jail.link and operation.port in jail.link.published] or jails
+
+
+async def _dial(jails: list[Jail], port: int) -> tuple[Jail, trio.socket.SocketType]:
+    with trio.move_on_after(_SECONDS) as patience:
+        for jail in jails:
+            with suppress(ConnectionError, ProcessLookupError):
+                if jail.link:
+                    return jail, await jail.link.connect(port)
+    if patience.cancelled_caught:
+        raise JaildError("busy", f"The server on port {port} took no connection for {_SECONDS} s. Check its job.")
+    raise JaildError("not_found", f"Nothing listens on port {port} in this workspace. Start a job that does.")
