@@ -19,9 +19,7 @@ socket_option = click.option(
 )
 tenant_option = click.option("--tenant", metavar="NAME", help="Act for this tenant (root only).")
 user_option = click.option("--user", envvar="JAILD_USER", metavar="ID", help="Whose workspace.  [default: default]")
-workspace_option = click.option(
-    "--workspace", envvar="JAILD_WORKSPACE", metavar="NAME", help="Which of the user's workspaces.  [default: main]"
-)
+workspace_option = click.option("--workspace", metavar="NAME", help="Which of the user's workspaces.  [default: main]")
 policy_option = click.option(
     "--policy",
     "own_policy",

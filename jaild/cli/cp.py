@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from jaild.cli._common import harmless, user_option, with_client
+from jaild.cli._common import harmless, user_option, with_client, workspace_option
 from jaild.cli._host_files import Draft, HostFile, below
 from jaild.cli._ledger import Ledger
 from jaild.cli._streams import Meter, metered
@@ -16,6 +16,7 @@ from jaild.client import Client, SessionInfo, loops
 from jaild.client.one_version import OneVersion, Rewritten
 from jaild.errors import JaildError
 from jaild.protocol.files import Stamp
+from jaild.protocol.identity import MAIN
 
 _ATTEMPTS = 3
 _OF_ONE_FILE = ("conflict", "not_found", "not_allowed", "invalid_argument")  # the other files can still be copied
@@ -23,10 +24,11 @@ _OF_ONE_FILE = ("conflict", "not_found", "not_allowed", "invalid_argument")  # t
 
 @click.command("cp")
 @user_option
+@workspace_option
 @click.argument("source", metavar="SRC")
 @click.argument("destination", metavar="DST")
 @with_client
-async def command(client: Client, user: str | None, source: str, destination: str) -> int:
+async def command(client: Client, user: str | None, workspace: str | None, source: str, destination: str) -> int:
     """Copy a file or folder into or out of a workspace.
 
     A leading colon names the workspace. As with cp, a DST that is a folder receives SRC inside it. Links and
@@ -39,6 +41,7 @@ async def command(client: Client, user: str | None, source: str, destination: st
     """
     if source.startswith(":") == destination.startswith(":"):
         raise JaildError("invalid_argument", "Start exactly one of SRC and DST with a colon, as in `jaild cp a.csv :`.")
+    client = client.with_workspace(workspace)
     with metered("Copying") as meter, closing(Ledger()) as ledger:
         copier = _Copier(client, user, await client.session(user=user), meter, ledger)
         if destination.startswith(":"):
@@ -52,6 +55,9 @@ class _Copier:
     def __init__(self, client: Client, user: str | None, session: SessionInfo, meter: Meter, ledger: Ledger) -> None:
         self._client, self._user, self._meter, self._ledger = client, user, meter, ledger
         self._home, self._allowance = session.workspace, session.disk_quota * 2
+        self._place = (
+            "" if session.workspace_name == MAIN else f"{session.workspace_name}:"
+        )  # forks have the same paths
         self.failed = False
 
     async def copy_in(self, source: str, destination: str) -> None:
@@ -91,7 +97,7 @@ class _Copier:
 
         written = await self._client.upload(destination, pieces(), user=self._user, mode=info.st_mode & 0o777 | 0o600)
         if version:
-            self._ledger.record(os.path.realpath(shown), digest.digest(), sent_to=written.path)
+            self._ledger.record(os.path.realpath(shown), digest.digest(), sent_to=self._place + written.path)
         _say(*written.notes, *_growth(version, shown))
 
     async def copy_out(self, source: str, destination: str) -> None:
@@ -135,7 +141,7 @@ class _Copier:
                 async for piece in version.pieces():
                     self._meter.advance(len(piece))
                     draft.write(piece)
-                origin = posixpath.normpath(posixpath.join(self._home, source.removeprefix("~/")))
+                origin = self._place + posixpath.normpath(posixpath.join(self._home, source.removeprefix("~/")))
                 notes = draft.commit(lambda digest: self._ledger.knows(path, digest, origin))
         self._allowance -= version.stamp.size
         self._ledger.record(path, draft.hash.digest())

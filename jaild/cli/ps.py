@@ -16,12 +16,13 @@ async def command(client: Client, everything: bool, as_json: bool) -> None:
         print_json(jails)
         return
     print_table(
-        ("ID", "TENANT", "USER", "KIND", "AGE", "CPU", "MEMORY", "TASKS", "WHAT"),
+        ("ID", "TENANT", "USER", "WORKSPACE", "KIND", "AGE", "CPU", "MEMORY", "TASKS", "WHAT"),
         (
             (
                 j.id,
                 j.tenant,
                 j.user,
+                j.workspace or "-",
                 j.kind,
                 f"{j.age_seconds:.0f} s",
                 f"{j.cpu_ms / 1000:.1f} s",

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import click
 import trio
 
-from jaild.cli._common import harmless, unshown_figures, user_option, with_client
+from jaild.cli._common import harmless, unshown_figures, user_option, with_client, workspace_option
 from jaild.client import Client, Resize, RunResult
 from jaild.errors import JaildError
 
@@ -17,8 +17,9 @@ _SHELL = r"PS1='jail:\w\$ ' HISTFILE=/tmp/.bash_history exec bash -i"
 
 @click.command("shell")
 @user_option
+@workspace_option
 @with_client
-async def command(client: Client, user: str | None) -> int:
+async def command(client: Client, user: str | None, workspace: str | None) -> int:
     """Open an interactive bash in a jail, in a workspace.
 
     It has the limits of any other jail, and ends with `exit` or Ctrl-D. The exit code is the shell's: 124 after a
@@ -33,7 +34,7 @@ async def command(client: Client, user: str | None) -> int:
     with trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as endings, _raw_terminal():
         async with trio.open_nursery() as nursery:
             results: list[RunResult] = []
-            nursery.start_soon(_attend, client, user, results, nursery.cancel_scope)
+            nursery.start_soon(_attend, client.with_workspace(workspace), user, results, nursery.cancel_scope)
             ending = await anext(endings)
             nursery.cancel_scope.cancel()
     if not results:

@@ -20,6 +20,7 @@ class Link(msgspec.Struct, array_like=True, frozen=True):
     token: str | None  # the transfer is done with it, so the link ends when the token does
     tenant: str | None
     user: str | None
+    workspace: str | None
     path: str
     upload: bool
     expires: int
@@ -35,11 +36,12 @@ class Links:
         self._lifetime, self._public_url = lifetime, public_url
         self._cipher = ChaCha20Poly1305(ChaCha20Poly1305.generate_key())
 
-    def issue(self, request: Request, visitor: Visitor, user: str | None, path: str, upload: bool) -> tuple[str, int]:
+    def issue(
+        self, request: Request, visitor: Visitor, user: str | None, workspace: str | None, path: str, upload: bool
+    ) -> tuple[str, int]:
         """Returns the URL, and when it expires."""
-        link = Link(
-            visitor.token, visitor.tenant, user, path, upload, round(time.time() + self._lifetime), time.time_ns()
-        )
+        expires = round(time.time() + self._lifetime)
+        link = Link(visitor.token, visitor.tenant, user, workspace, path, upload, expires, time.time_ns())
         nonce = os.urandom(_NONCE)
         sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(link), None)
         base = self._public_url or f"{request.scope['scheme']}://{request.headers['host']}"

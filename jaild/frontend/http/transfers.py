@@ -23,7 +23,7 @@ _PRIVATE = {
 
 
 async def transfer(exchange: Exchange, client: Client, link: Link) -> None:
-    method = exchange.request.method
+    method, client = exchange.request.method, client.with_workspace(link.workspace)
     require_method(method, "GET", "HEAD", *["PUT"] * link.upload)
     try:
         if not link.upload:

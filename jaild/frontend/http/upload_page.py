@@ -24,4 +24,5 @@ POLICY = (
 
 
 def render(link: Link) -> str:
-    return Template(_PAGE).substitute(path=html.escape(link.path), expires=timestamp(link.expires))
+    workspace = f"the workspace {html.escape(link.workspace)}" if link.workspace else "the workspace"
+    return Template(_PAGE).substitute(workspace=workspace, path=html.escape(link.path), expires=timestamp(link.expires))

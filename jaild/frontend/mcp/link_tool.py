@@ -8,7 +8,7 @@ from jaild.frontend.timestamps import timestamp
 async def _file_link(call: Invocation) -> Outcome:
     path, upload = call.arguments["filepath"], call.arguments.get("upload", False)
     await size_of(call.client, call.user, path, may_be_new=upload)
-    url, expires = call.request.state.issue_link(call.user, path, upload)
+    url, expires = call.request.state.issue_link(call.user, call.workspace, path, upload)
     return Outcome({"url": url, "expires": timestamp(expires)})
 
 
@@ -19,7 +19,7 @@ FILE_LINK = Tool(
     "`upload` sends one to that path. Give them the URL exactly as it is. Anyone who has it can use it until it "
     "expires.",
     {
-        "filepath": Parameter("string", "Relative to the workspace, or absolute inside it.", required=True),
+        "filepath": Parameter("string", "A path in the workspace.", required=True),
         "upload": Parameter("boolean", "Let the person create or replace the file instead of downloading it."),
     },
     _file_link,

@@ -12,7 +12,8 @@ from jaild.frontend.mcp.tool import LARGE, Json, Tool
 NAME = "jaild"
 _INTRODUCTION = (
     "A code sandbox with a persistent workspace. Set `tool`, and pass that tool's arguments beside it (? marks an "
-    "optional one). A tool's first argument, or else `tool`, describes it in full."
+    "optional one). Those that act on a workspace also take `workspace`. A tool's first argument, or else "
+    "`tool`, describes it in full."
 )
 
 

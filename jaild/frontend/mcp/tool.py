@@ -4,9 +4,10 @@ Schemas stay flat, because popular clients reject anyOf and $ref. Checking is le
 the meaning is plain ("10" for 10, null for absent); a string argument is never parsed or altered.
 """
 
+import functools
 import json
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -81,11 +82,13 @@ def _invalid(problem: str) -> JaildError:
 
 @dataclass(frozen=True)
 class Invocation:
-    client: Client
+    client: Client  # it acts on `workspace`
     options: Options
     user: str | None  # None: the supervisor's default
     arguments: Json
     request: Any = None  # the HTTP request, if there is one
+    workspace: str | None = None  # None: the main one
+    sender: Hashable = None  # the same for calls whose order is known
 
 
 @dataclass
@@ -105,12 +108,19 @@ class Tool:
     handler: Callable[[Invocation], Awaitable[Outcome]]
     output: Json | None  # the result's properties; None for a tool that can return images
     read_only: bool = False
+    destructive: bool = True  # unless it is read-only
     idempotent: bool = False
+    in_workspace: bool = True
     runs_code: bool = False
     large: bool = False  # its text may pass the 50,000 characters at which Claude Code puts a result in a file
 
+    @functools.cached_property
+    def accepted(self) -> dict[str, Parameter]:
+        """Its own parameters, and those that say where it acts."""
+        return self.parameters | ({"workspace": WORKSPACE} if self.in_workspace else {}) | {"user_id": USER_ID}
+
     def input_schema(self, pinned: bool) -> Json:
-        parameters = self.parameters if pinned else self.parameters | {"user_id": USER_ID}
+        parameters = {name: each for name, each in self.accepted.items() if not (pinned and each is USER_ID)}
         properties = {name: parameter.schema() for name, parameter in parameters.items()}
         required = [name for name, parameter in parameters.items() if parameter.required]
         return {"type": "object", "properties": properties} | ({"required": required} if required else {})
@@ -120,10 +130,9 @@ class Tool:
         hints = {
             "title": self.title,
             "readOnlyHint": self.read_only,
-            "destructiveHint": not self.read_only,
-            "idempotentHint": self.read_only or self.idempotent,
+            "destructiveHint": self.destructive and not self.read_only,
             "openWorldHint": self.runs_code,  # a policy may allow hosts
-        }
+        } | ({"idempotentHint": True} if self.read_only or self.idempotent else {})  # false is MCP's default
         listed = {"name": self.name, "title": self.title, "description": self.description, "annotations": hints}
         output = {} if self.output is None else {"outputSchema": {"type": "object", "properties": self.output}}
         return listed | {"inputSchema": self.input_schema(pinned)} | output | (LARGE if self.large else {})
@@ -131,11 +140,11 @@ class Tool:
     def check(self, given: Json) -> Json:
         checked = {}
         for name, value in given.items():
-            parameter = USER_ID if name == "user_id" else self.parameters.get(name)
+            parameter = self.accepted.get(name)
             if value is None:
                 continue
             if parameter is None:
-                hint = suggestion(name, [*self.parameters, "user_id"])
+                hint = suggestion(name, self.accepted)
                 raise JaildError("invalid_argument", f"{self.name} has no argument {quote(name, 40)}; {hint}")
             checked[name] = parameter.check(name, value)
         for name, parameter in self.parameters.items():
@@ -149,4 +158,5 @@ def fields(**kinds: str) -> Json:
     return {name: {"type": kind.split("|") if "|" in kind else kind} for name, kind in kinds.items()}
 
 
-USER_ID = Parameter("string", "Omit unless you were given one.")
+WORKSPACE = Parameter("string", "Default: main.")
+USER_ID = Parameter("string", "Omit unless given one.")

@@ -52,6 +52,9 @@ class Toolbox:
             raise JaildError("not_allowed", "This connection is pinned to another user. Leave user_id out.")
         if user is not None:
             check_name(user)
-        outcome = await tool.handler(Invocation(caller.client, self._options, user, arguments, caller.request))
+        workspace = arguments.pop("workspace", None) or None
+        client = caller.client.with_workspace(workspace) if workspace else caller.client
+        call = Invocation(client, self._options, user, arguments, caller.request, workspace, caller.client)
+        outcome = await tool.handler(call)
         outcome.has_schema = tool.output is not None
         return outcome

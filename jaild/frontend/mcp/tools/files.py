@@ -9,7 +9,7 @@ from jaild.frontend.timestamps import timestamp
 from jaild.protocol.files import MAX_READ
 
 _ENCODINGS = ("utf-8", "base64")
-_FILEPATH = Parameter("string", "Relative to the workspace, or absolute inside it.", required=True)
+_FILEPATH = Parameter("string", "A path in the workspace.", required=True)
 
 
 async def _write_file(call: Invocation) -> Outcome:

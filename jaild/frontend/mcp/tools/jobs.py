@@ -9,9 +9,9 @@ TERMINAL_SIZE = (40, 120)
 _WAIT_FOR_SECONDS = 20
 _ANSWER_SECONDS = 1
 
-_JOB_ID = Parameter("string", "From start_job or get_session_info.", required=True)
+_JOB_ID = Parameter("string", "From start_job.", required=True)
 _WAITING = {
-    "wait_for": Parameter("string", "Return once the job prints this plain text, or ends."),
+    "wait_for": Parameter("string", "Return once it prints this plain text, or ends."),
     "wait_seconds": Parameter(
         "number", f"For new output, or for wait_for (default then: {_WAIT_FOR_SECONDS}). At most {MAX_WAIT}.", minimum=0
     ),
@@ -81,13 +81,13 @@ TOOLS = (
     Tool(
         "start_job",
         "Start a background job",
-        "Start a bash command that goes on running after this call: a server, a long build, or a program that you "
+        "Start a bash command that outlasts this call: a server, a long build, or a program that you "
         "talk to with write_job. It has its own sandbox in your workspace. Pass `wait_for` to return when it prints "
         "some text, instead of polling. Do not end the command with &: the job ends when its main process does.",
         {
             "command": COMMAND,
             "working_directory": DIRECTORY,
-            "timeout_seconds": Parameter("number", "When to stop the job. Default: usually 3600.", minimum=0.001),
+            "timeout_seconds": Parameter("number", "Time limit. Default: usually 3600.", minimum=0.001),
             "pty": Parameter("boolean", "Give it a terminal, for prompts and full-screen programs. Adds `screen`."),
             "ports": Parameter(
                 "array",

@@ -9,17 +9,18 @@ from jaild.frontend.mcp.dead_ends import Evidence
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
 from jaild.frontend.mcp.shortening import SAVE_OVER, SAVE_SCRATCH_OVER, shorten
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Parameter, Tool, fields
+from jaild.protocol.identity import MAIN
 
 _SHELLS = ("bash", "sh")
 _HIDDEN_IMAGES = "If you cannot see this result's images, use execute_code or read_file, which every client shows."
 _IMAGE_PATH = 500
 
 COMMAND = Parameter("string", "Passed to bash as written; it may span lines.", required=True)
-DIRECTORY = Parameter("string", "An existing directory of the workspace.")
+DIRECTORY = Parameter("string", "An existing workspace directory.")
 _CODE = Parameter("string", "The whole program.", required=True)
 _LANGUAGE = Parameter("string", "python, node, typescript, bash, go, sql and more: see list_languages.", required=True)
 _STDIN = Parameter("string", "The program's standard input.")
-_TIMEOUT = Parameter("number", "When to stop the run. Default: usually 30.", minimum=0.001)
+_TIMEOUT = Parameter("number", "Time limit. Default: usually 30.", minimum=0.001)
 
 
 async def _run(call: Invocation, code: str, language: str | None, timeout: float | None, **more: Any) -> RunResult:
@@ -44,7 +45,7 @@ async def _run_in_workspace(call: Invocation, code: str, language: str | None) -
     run = partial(_run, call, code, language, timeout, filename=filename, working_directory=directory, context=context)
     if context is None:
         return await run(), {}
-    ran = await cell_order.in_turn((call.client, call.user, context), run)
+    ran = await cell_order.in_turn((call.sender, call.user, call.workspace or MAIN, context), run)
     return ran, {"context": context, "contextFresh": ran.context_fresh}
 
 
@@ -157,6 +158,7 @@ TOOLS = (
         },
         _eval_code,
         output=snake_case(RUN_FIELDS) | fields(language="string"),
+        in_workspace=False,
         runs_code=True,
         large=True,
     ),

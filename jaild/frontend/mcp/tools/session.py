@@ -25,6 +25,12 @@ async def _get_session_info(call: Invocation) -> Outcome:
             "mounts": [{"path": path, "readOnly": True} for path in session.mounts],
             "jobs": [job_summary(job) for job in session.jobs if job.context is None],
             "contexts": [job_summary(job) for job in session.jobs if job.context and job.status == "running"],
+            "workspaceName": session.workspace_name,
+            "workspaces": [{"name": each.name, "created": timestamp(each.created)} for each in session.workspaces],
+            "snapshots": [
+                {"name": each.name, "created": timestamp(each.created), "workspace": each.workspace}
+                for each in session.snapshots
+            ],
         }
     )
 
@@ -45,7 +51,7 @@ TOOLS = (
         "get_session_info",
         "Show the session",
         "Show your workspace's path and free space, the limits (in seconds and bytes), the hosts that code may "
-        "reach, shared read-only folders, and your jobs and contexts.",
+        "reach, shared read-only folders, its jobs and contexts, and your snapshots and workspaces.",
         {},
         _get_session_info,
         output=fields(
@@ -59,13 +65,16 @@ TOOLS = (
             mounts="array",
             jobs="array",
             contexts="array",
+            workspaceName="string",
+            workspaces="array",
+            snapshots="array",
         ),
         read_only=True,
     ),
     Tool(
         "stop_session",
         "Stop the session",
-        "End all of your calls, jobs and contexts; files stay. You need not: an unused session stops by itself.",
+        "End the workspace's calls, jobs and contexts; files stay. You need not: an unused session stops by itself.",
         {"session_id": Parameter("string", "Stop only if this is the session's id.")},
         _stop_session,
         output=fields(stopped="boolean", sessionId="string|null"),
@@ -78,6 +87,7 @@ TOOLS = (
         {},
         _list_languages,
         output=fields(languages="array"),
+        in_workspace=False,
         read_only=True,
     ),
 )
