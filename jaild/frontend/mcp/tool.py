@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jaild.client import Client
+from jaild.client.loops import on_trio  # noqa: F401 (now, since the checkout may be unreadable once root is given up)
 from jaild.errors import JaildError, quote
 from jaild.frontend.mcp.options import Options
 from jaild.policy.tomlfile import suggestion
