@@ -7,7 +7,8 @@ import click
 import tomlkit
 
 from jaild.cli._common import print_json, socket_option
-from jaild.errors import JaildError
+from jaild.cli._project_flags import project_options, require_project
+from jaild.errors import JaildError, quote
 
 _WHERE = {
     "claude-code": "Save this as .mcp.json in your project, or merge it into the one there.",
@@ -28,12 +29,25 @@ _CODEX_WAITS = {"startup_timeout_sec": 60, "tool_timeout_sec": 330}
 @click.argument("client", type=click.Choice(list(_WHERE)))
 @click.option("--ssh", "host", metavar="HOST", help="The client runs elsewhere, and reaches this host by ssh.")
 @click.option("--user", metavar="ID", help="Pin the client to this user's workspace.")
+@project_options
 @socket_option
-def command(client: str, host: str | None, user: str | None, socket: str | None) -> None:
+def command(
+    client: str,
+    host: str | None,
+    user: str | None,
+    project: str | None,
+    write_back: bool,
+    globs: tuple[str, ...],
+    no_history: bool,
+    socket: str | None,
+) -> None:
     """Print a ready entry for an MCP client's settings."""
     argv = [*_own_command(), "mcp", "--allow-execution"]
     argv += ["--socket", os.path.abspath(socket)] if socket else []
     argv += [f"--user={user}"] if user else []
+    require_project(project, write_back, globs, no_history)
+    argv += [] if project is None else ["--project", _folder(project)]
+    argv += ["--write-back"] * write_back + [f"--include={glob}" for glob in globs] + ["--no-history"] * no_history
     argv += _DESKTOP_FLAGS if client == "claude-desktop" else []
     if host is not None:
         if not host or host.startswith("-"):
@@ -47,6 +61,13 @@ def command(client: str, host: str | None, user: str | None, socket: str | None)
     else:
         print_json({"servers" if client == "vscode" else "mcpServers": {"jaild": entry}})
     click.echo(_WHERE[client], err=True)
+
+
+def _folder(project: str) -> str:
+    """By its full path, because a client starts its servers in any folder."""
+    if not os.path.isdir(project):
+        raise JaildError("not_found", f"{quote(project)} is not a folder. Name the project's folder.")
+    return os.path.abspath(project)
 
 
 def _own_command() -> list[str]:

@@ -4,7 +4,7 @@ import os
 
 _NAMES = frozenset(
     {
-        *(".git", ".hg", ".svn", ".cache", ".ccache", "CMakeFiles"),
+        *(".git", ".jaild", ".hg", ".svn", ".cache", ".ccache", "CMakeFiles"),
         *("__pycache__", "site-packages", ".ipynb_checkpoints", ".ipython", ".tox", ".nox"),
         *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
         *("node_modules", ".npm", ".pnpm-store", ".bun", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache"),

@@ -1,0 +1,79 @@
+"""Gives a repository in the workspace the host's commits and refs, and leaves the agent's own alone."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from typing import Any
+
+from .git import Git, GitError
+
+_RECORD = ".git/jaild-host.json"
+_IDENTITY = "[user]\n\tname = sandbox\n\temail = sandbox@jail\n[core]\n\tlogAllRefUpdates = true\n"
+
+Tips = dict[str, Any]  # as project.history.Tips
+
+
+def last_tips(folder: str) -> Tips | None:
+    with suppress(OSError, ValueError), open(f"{folder}/{_RECORD}") as file:
+        tips: Tips = json.load(file)
+        return tips
+    return None
+
+
+def adopt(folder: str, objects: str, tips: Tips) -> None:
+    before = last_tips(folder) or {"refs": {}, "head": None}
+    git = Git(folder, "--git-dir=.git")
+    if not os.path.exists(f"{folder}/.git/HEAD"):
+        os.makedirs(folder, exist_ok=True)
+        Git(folder)("init", "--quiet", "--template=", f"--object-format={tips['format']}")
+        with open(f"{folder}/.git/config", "a") as config:
+            config.write(_IDENTITY)
+    _move_objects(objects, f"{folder}/.git/objects")
+    if tips["shallow"]:
+        with open(f"{folder}/.git/shallow", "w") as shallow:
+            shallow.writelines(f"{commit}\n" for commit in tips["shallow"])
+    try:
+        _follow(git, before, tips)
+    except GitError:  # objects may be missing, so the next push sends them all
+        with suppress(FileNotFoundError):
+            os.unlink(f"{folder}/{_RECORD}")
+        raise
+    with open(f"{folder}/{_RECORD}", "w") as file:
+        json.dump(tips, file)
+
+
+def _move_objects(source: str, destination: str) -> None:
+    for name in os.listdir(source) if os.path.isdir(source) else ():
+        if not os.path.exists(f"{destination}/{name}"):
+            os.rename(f"{source}/{name}", f"{destination}/{name}")
+            continue
+        for each in sorted(os.listdir(f"{source}/{name}"), reverse=True):  # a pack before its index
+            shutil.move(f"{source}/{name}/{each}", f"{destination}/{name}/{each}")
+
+
+def _follow(git: Git, before: Tips, tips: Tips) -> None:
+    """A ref that the agent has not moved follows the host's. Every branch of the host's is also host/NAME."""
+    lines = git.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
+    own = dict(line.split(" ") for line in lines if line)
+    commit = git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1))
+    head = git.text("symbolic-ref", "--quiet", "HEAD", fine=(0, 1)) or commit
+    follows = not commit or (head == before["head"] and commit == before["refs"].get(head, head))
+    old, new = _with_mirrors(before["refs"]), _with_mirrors(tips["refs"])
+    unmoved = [ref for ref in old | new if own.get(ref) == old.get(ref) != new.get(ref) and (follows or ref != head)]
+    # In two steps, as git cannot swap `a` for `a/b` in one.
+    git("update-ref", "--stdin", given=os.fsencode("".join(f"delete {ref}\n" for ref in unmoved if ref not in new)))
+    git("update-ref", "--stdin", given=os.fsencode("".join(f"update {r} {new[r]}\n" for r in unmoved if r in new)))
+    if not follows:
+        return
+    if tips["head"].startswith("refs/"):
+        git("symbolic-ref", "HEAD", tips["head"])
+    else:
+        git("update-ref", "--no-deref", "HEAD", tips["head"])
+    if git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)) not in ("", commit):
+        git("read-tree", "--reset", "-i", "HEAD")
+
+
+def _with_mirrors(refs: dict[str, str]) -> dict[str, str]:
+    branches = {ref.removeprefix("refs/heads/"): commit for ref, commit in refs.items() if ref[:11] == "refs/heads/"}
+    return refs | {f"refs/remotes/host/{branch}": commit for branch, commit in branches.items()}

@@ -1,0 +1,116 @@
+"""What may not cross between the sides, whatever the base says."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from jaild.guest.runners.project.tree import LINK, OUR_NAMES, SPECIAL, Tree, Version
+from jaild.project.folder import Folder, Repository, folders_above
+
+_FILE_VERSION = re.compile(r"[4-7][0-7][0145] [0-9a-f]{32}")
+# Also the names that the filesystems of Windows and macOS take for .git.
+_UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*(\Z|[/\\:])", re.IGNORECASE)
+_NAMES_A_PROGRAM = re.compile(
+    r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|attributesfile|excludesfile)|(include|includeif\..*)\.path"
+    r"|(alias|pager)\..*|.*\.(clean|smudge|process|textconv|command|cmd|driver|external|helper|program|editor)",
+    re.DOTALL,
+)
+_OF_A_REPOSITORY = ("head", "config", "config.worktree", "commondir", "hooks")
+
+
+def is_plain(path: str) -> bool:
+    """Whether it has one spelling, and leads only downward."""
+    try:
+        encoded = os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
+    names = encoded.split(b"/")
+    sound = all(name not in (b"", b".", b"..") and len(name) < 256 for name in names)
+    return sound and len(encoded) < 3000 and len(names) < 200 and "\0" not in path and os.fsdecode(encoded) == path
+
+
+def _is_gits(path: str) -> bool:
+    return bool(_GIT.search(_UNSEEN.sub("", path)))
+
+
+def objection(root: str, path: str, version: Version) -> str | None:
+    """Why this version can travel in neither direction."""
+    if not is_plain(path) or OUR_NAMES.search(path):
+        return "its name is too long or not allowed"
+    if _is_gits(path):
+        return "git could take it for its own folder"
+    if version is None or _FILE_VERSION.fullmatch(version):
+        return None
+    if version == SPECIAL or not version.startswith(LINK):
+        return "it is a special file, or cannot be read"
+    return (
+        None if _stays_inside(root, path, version.removeprefix(LINK)) else "it is a link that leads out of the project"
+    )
+
+
+def _stays_inside(root: str, path: str, target: str) -> bool:
+    """It may climb only at first, through real folders: after a name, which may become a link, `..` is anywhere."""
+    names = [name for name in target.split("/") if name not in ("", ".")]
+    climbs = names.count("..")
+    rest = "/".join(names[climbs:])
+    if target[:1] in ("", "/") or climbs > path.count("/") or (rest and not is_plain(rest)) or len(target) > 3000:
+        return False
+    try:
+        resolved = os.path.realpath(os.path.join(root, os.path.dirname(path), target))  # through the host's own links
+    except (OSError, RecursionError):
+        return False
+    return f"{resolved}/".startswith(f"{root}/") and not _is_gits(rest) and not _is_gits(resolved[len(root) :])
+
+
+class Planted:
+    """Tells the files from which git on the host would take settings or programs."""
+
+    def __init__(self, folder: Folder, tree: Tree, arriving: Collection[str]) -> None:
+        self._tree, self._arriving = tree, {path.lower() for path in arriving}
+        self._arriving |= {folder[:-1] for path in self._arriving for folder in folders_above(path)}
+        named = (path for each in folder.repositories.values() for path in _used_by(each))
+        spellings = (spelling for path in named for spelling in (os.path.normpath(path), os.path.realpath(path)))
+        self._used = {relative.lower() for path in spellings if (relative := folder.relative(path))}
+        self._ways = {folder[:-1] for path in self._used for folder in folders_above(path)}
+
+    def __contains__(self, path: str) -> bool:
+        if path.lower() in self._ways:  # a link here would lead git elsewhere
+            return True
+        for folder in folders_above(path):
+            name = path[len(folder) :].partition("/")[0].lower()
+            if folder.lower() + name in self._used or (name in _OF_A_REPOSITORY and self._is_repository(folder)):
+                return True
+        return False
+
+    def _is_repository(self, folder: str) -> bool:
+        """A bare one needs no .git, and git obeys its config when it is run there."""
+        head, objects, common = (
+            f"{folder}{name}".lower() in self._arriving or self._tree.stat(folder + name) is not None
+            for name in ("HEAD", "objects", "commondir")
+        )
+        return head and (objects or common)
+
+
+def _used_by(repository: Repository) -> Iterator[str]:
+    yield from filter(None, (repository.git_dir, repository.common_dir))
+    hooks = [f"{repository.common_dir}/hooks"] if repository.common_dir else []
+    for origin, key, value in repository.settings:
+        source = os.path.join(repository.top, origin)
+        yield source
+        if key == "core.hookspath":
+            hooks.append(os.path.join(repository.top, os.path.expanduser(value)))
+            yield hooks[-1].rstrip("/").removesuffix("/_")  # husky's hooks run those in the folder above
+        elif key.startswith("include"):
+            yield os.path.join(os.path.dirname(source), os.path.expanduser(value))
+        elif _NAMES_A_PROGRAM.fullmatch(key):
+            paths = {
+                word: os.path.join(repository.top, os.path.expanduser(word)) for word in re.split(r"[\s!\"';]+", value)
+            }
+            yield from (
+                path
+                for word, path in paths.items()
+                if os.path.isfile(path) or ("/" in word and not os.path.isdir(path))
+            )
+    for folder in filter(os.path.isdir, hooks):  # a hook is often a link to a script in the work tree
+        yield from (f"{folder}/{name}" for name in os.listdir(folder))

@@ -1,0 +1,93 @@
+"""What changed in the workspace's copy, as far as the host will have it. Both diff and pull begin here."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from jaild.errors import JaildError, quote
+from jaild.guest.runners.project.git import matching
+from jaild.guest.runners.project.tree import LINK, Tree, Version, file_version
+from jaild.project import guard
+from jaild.project.base import Base
+from jaild.project.folder import folders_above
+from jaild.project.memory import LARGEST_TEXT, TEXT_PER_PUSH
+from jaild.project.sides import Meter, Report, Sides
+
+
+class Incoming:
+    def __init__(self, sides: Sides) -> None:
+        self._sides, self._remote = sides, sides.remote
+        self.report = Report(sides.remote.path)
+        self.base = self._load()
+        self._globs = [*self.base.globs, *sides.project.globs]
+        largest = self._remote.session.disk_quota
+        scanned = self._remote.ask("scan", dict[str, Version], globs=self._globs, largest=largest)
+        self.theirs: dict[str, Version] = sides.bases.stored_files | scanned
+        self.listed = sides.folder.files(self._globs)
+
+    def _load(self) -> Base:
+        copy, cure = quote(self._remote.path), "Run `jaild project push`, which overwrites nothing there."
+        if not self._remote.open().present:
+            raise JaildError("not_found", f"The workspace has no {copy}. Run `jaild project push` first.")
+        if (base := self._sides.bases.load()) is None:
+            raise JaildError("conflict", f"{copy} has no sound record of a push from this account. {cure}")
+        return base
+
+    def changes(self) -> dict[str, tuple[Version, Version]]:
+        files, theirs, root = self.base.files, self.theirs, self._sides.project.root
+        found = {}
+        for path in sorted(path for path in theirs.keys() | files if theirs.get(path) != files.get(path)):
+            if reason := guard.objection(root, path, theirs.get(path)):
+                self.report.skip(path, reason)
+            elif theirs.get(path) and any(theirs.get(folder[:-1]) for folder in folders_above(path)):
+                self.report.skip(path, "its folder is a file or a link")
+            else:
+                found[path] = files.get(path), theirs.get(path)
+        ignored = self._sides.folder.ignored(found.keys() - self.listed)
+        if ignored := ignored - matching(ignored, self._globs):
+            more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
+            self.report.notes.append(f"left out {quote(min(ignored))}{more}, which git ignores here; see --include.")
+        for path in ignored:
+            del found[path]
+        return found
+
+    def fetch(self, stage: Tree, wanted: dict[str, str]) -> set[str]:
+        """Returns the paths that did not come as those versions."""
+        paths = [path for path, version in wanted.items() if not version.startswith(LINK)]
+        sizes = self._remote.each("sizes", Annotated[int, Meta(ge=0)], paths)
+        self._require_room(stage, total := sum(sizes.values()))
+        pieces, spoilt, texts, room = self._remote.fetch(sizes), set(), [], TEXT_PER_PUSH
+        with self._sides.project.metered("Fetching", total) as meter:
+            for path, version in wanted.items():
+                digest = hashlib.sha256()
+                stage.create(path, version, _counted(iter(pieces.__next__, b""), digest, meter))
+                if path not in sizes:
+                    continue
+                if file_version(version[:3], digest) != version:
+                    self.report.problems.append(f"{quote(path)} changed as it was read. Try again once it is still.")
+                    spoilt.add(path)
+                elif sizes[path] < min(LARGEST_TEXT, room) and b"\0" not in (text := b"".join(stage.read(path))):
+                    texts.append((version, text))
+                    room -= len(text)
+        self._sides.memory.keep(texts)
+        return spoilt
+
+    def _require_room(self, stage: Tree, total: int) -> None:
+        if total > 2 * self._remote.session.disk_quota:
+            cure = "It holds sparse files or many hard links: delete them there, or have git ignore them."
+            raise JaildError("too_large", f"The copy's changes come to over twice the workspace's quota. {cure}")
+        if total > (room := os.fstatvfs(stage.fd)).f_bavail * room.f_frsize:
+            problem = (
+                f"The host's disk is too full for the changes, which take {total >> 10} KiB, so nothing was changed."
+            )
+            raise JaildError("host_disk_full", f"{problem} Free some room, and run this again.")
+
+
+def _counted(pieces: Iterable[bytes], digest: "hashlib._Hash", meter: Meter) -> Iterator[bytes]:
+    for piece in pieces:
+        digest.update(piece)
+        meter.advance(len(piece))
+        yield piece

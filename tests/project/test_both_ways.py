@@ -1,0 +1,128 @@
+"""What travels, and what a conflict keeps."""
+
+import os
+import shutil
+import stat
+
+import pytest
+
+from jaild.errors import JaildError
+from tests.project.folders import Pair, commit, contents, fill, git
+
+ODD = ["with space", "-dash", "new\nline", 'quo"te\\', ":(top)magic", "*", "é/ü", "caf\udce9", "n" * 255]
+RESHAPE = "rm gone file; mkdir file; echo in > file/in; rm -r dir; echo now > dir; chmod 750 run; ln -sfn dir link"
+
+
+def test_what_git_ignores_stays_out_of_a_plain_folder_unless_it_is_included(pair):
+    rules = {".gitignore": "\ufeff.env\r\n*.log\r\n!keep.log\r\nbuild/\r\n", "sub/.gitignore": "/own"}
+    pair.begin(rules | dict.fromkeys([".env", "a.log", "keep.log", "build/x/app.js", "sub/own", "own"], "x"))
+    assert pair.copied() == {*rules, "keep.log", "own"}
+    assert pair.push("build/**/*.js").changed.keys() == {"build/x/app.js"}
+    assert not pair.push().changed
+    pair.sh("echo new > build/x/app.js; echo guest > .env; echo guest > b.log")
+    assert pair.pull().changed.keys() == {"build/x/app.js"}
+    assert not (pair.folder / ".git").exists()
+
+
+@pytest.mark.parametrize("direction", ["push", "pull"])
+def test_deletions_modes_links_and_changes_of_kind_travel(pair, direction):
+    pair.begin(dict.fromkeys(["gone", "file", "dir/deep/x", "run", "same"], "old\n"))
+    if direction == "push":
+        assert os.system(f"cd {pair.folder}; {RESHAPE}") == 0
+    else:
+        pair.sh(RESHAPE)
+    report = getattr(pair, direction)()
+    assert report.changed.keys() == {"gone", "file", "file/in", "dir", "dir/deep/x", "run", "link"}
+    assert contents(pair.folder) == {
+        "file/in": "in\n",
+        "dir": "now\n",
+        "run": "old\n",
+        "same": "old\n",
+        "link": "-> dir",
+    }
+    assert pair.copied() == contents(pair.folder).keys()
+    assert pair.sh("stat -c %a run; readlink link") == "750\ndir\n"
+    assert stat.S_IMODE((pair.folder / "run").stat().st_mode) == 0o750
+    assert not report.problems and not pair.push().changed and not pair.pull().changed
+
+
+def test_the_patch_turns_the_folder_into_what_a_pull_does_whatever_the_names(pair, tmp_path):
+    pair.begin(dict.fromkeys(["gone", "file", "dir/x", "run", *ODD], "old\r\n") | {"blob": "\0\1", "empty": ""})
+    pair.sh(RESHAPE + '; find . -type f -exec sh -c \'printf "\\033[2J\\377" >> "$0"\' {} \\;; touch new')
+    shutil.copytree(pair.folder, other := tmp_path / "other")
+    git(other, "apply", input=pair.diff())
+    assert not pair.pull().problems
+    assert contents(other) == contents(pair.folder)
+    assert all(contents(other)[name] == "old\r\n\x1b[2J\udcff" for name in ODD)
+    assert os.access(other / "run", os.X_OK) and pair.diff() == b""
+
+
+def test_a_conflict_keeps_both_versions_until_the_person_deletes_the_workspaces(pair):
+    pair.begin({"both": "base\n", "theirs": "base\n", "ours": "base\n"})
+    fill(pair.folder, {"both": "host\n", "ours": "host\n"})
+    pair.sh("echo guest | tee both theirs")
+    assert b"-base\n+guest\n" in (text := pair.diff()) and b"host" not in text
+    for action in (pair.pull, pair.push, pair.pull):
+        (problem,) = action().problems
+        assert "conflict: 'both'" in problem
+    (beside,) = pair.folder.glob("both.jaild-conflict-*")
+    assert contents(pair.folder) == {"both": "host\n", beside.name: "guest\n", "ours": "host\n", "theirs": "guest\n"}
+    assert pair.sh("cat both both.jaild-conflict-*") == "guest\nhost\n"
+    fill(pair.folder, {"both": "merged\n"})
+    beside.unlink()
+    assert not pair.pull().problems and not pair.push().problems
+    assert pair.sh("cat both*") == "merged\n"
+
+
+def test_a_deletion_never_wins_over_an_edit(pair):
+    pair.begin({"a": "base", "b": "base", "dir/x": "base", ".gitignore": "*.key"})
+    fill(pair.folder, {"a": "host", "dir/my.key": "secret"})
+    (pair.folder / "b").unlink()
+    pair.sh("rm -r a dir; printf guest | tee b dir")
+    assert len(pair.pull().problems) == 3
+    kept = {name.partition(".jaild")[0]: text for name, text in contents(pair.folder).items()}
+    assert kept == {"a": "host", "b": "guest", "dir": "guest", "dir/my.key": "secret", ".gitignore": "*.key"}
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_seen(pair):
+    pair.begin({"a": "one", "b": "one"})
+    before = (pair.folder / "a").stat()
+    fill(pair.folder, {"a": "two"})
+    os.utime(pair.folder / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
+    pair.sh("cp -p b /tmp; printf two > b; touch -r /tmp/b b")
+    assert (list(pair.push().changed), list(pair.pull().changed)) == (["a"], ["b"])
+
+
+def test_a_deleted_copy_deletes_nothing_and_is_pushed_afresh(pair):
+    pair.begin({"a": "x"}).sh("rm -r ../shop")
+    with pytest.raises(JaildError, match="project push"):
+        pair.pull()
+    assert pair.push().changed.keys() == pair.copied() == {"a"}
+
+
+def test_a_moved_folder_keeps_its_copy_and_a_namesake_is_refused(pair, tmp_path):
+    pair.begin({"a": "x"}).sh("echo new > a")
+    (tmp_path / "moved").mkdir()
+    pair.folder = pair.folder.rename(tmp_path / "moved/shop")
+    assert pair.pull().changed.keys() == {"a"}
+    with pytest.raises(JaildError, match="another folder"):
+        Pair(pair.host, pair.user, tmp_path / "shop").push()
+
+
+def test_a_pull_after_a_rollback_or_from_a_fork_leaves_the_persons_later_edits(pair):
+    fill(pair.folder, {"app": "base", "pushed": "base", "edited": "base"})
+    commit(pair.folder)
+    pair.push()
+    pair.client.create_snapshot("start", user=pair.user)
+    fill(pair.folder, {"pushed": "host", "added": "host"})
+    pair.push()
+    fill(pair.folder, {"edited": "host"})
+    pair.client.restore_snapshot("start", user=pair.user)
+    pair.client.restore_snapshot("start", into="fork", user=pair.user)
+    assert not pair.pull().changed
+    pair.sh("printf fix > app", "fork")
+    pair.sh("printf other > app")
+    assert pair.pull(workspace="fork").changed.keys() == {"app"}
+    assert contents(pair.folder) == {"app": "fix", "pushed": "host", "added": "host", "edited": "host"}
+    assert "conflict: 'app'" in pair.pull().problems[0]
+    assert pair.push(workspace="fork").changed.keys() == {"pushed", "added", "edited"}

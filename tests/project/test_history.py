@@ -1,0 +1,85 @@
+"""Git in the copy."""
+
+import pytest
+
+from tests.project.folders import commit, contents, fill, git
+
+EVERYTHING = "git cat-file --batch-all-objects --batch | cat - $(find . -type f)"
+
+
+def test_the_copy_has_the_history_and_nothing_else_of_the_hosts_repository(pair):
+    folder = pair.folder
+    fill(folder, {"a": "1", ".gitignore": ".env\n*.lock", "kept.lock": "tracked"})
+    commit(folder, "first")
+    git(folder, "add", "--force", "kept.lock")
+    git(folder, "tag", "--annotate", "v1", "--message", "v1")
+    fill(folder, {".env": "SECRET 1"})
+    git(folder, "add", "--force", ".env")
+    git(folder, "stash")
+    git(folder, "gc")
+    git(folder, "stash", "apply")
+    git(folder, "rm", "--cached", ".env")
+    commit(folder, "second")
+    git(folder, "remote", "add", "origin", "https://me:SECRET@example.test/shop")
+    fill(folder, {".git/hooks/pre-commit": "SECRET 2", ".git/info/exclude": "mine", "mine": "SECRET 3", "a": "2"})
+    assert not pair.push().notes
+    assert pair.sh("git fsck; git log --format=%s; git tag; git status --short") == "second\nfirst\nv1\n M a\n"
+    assert "SECRET" not in pair.sh(EVERYTHING)
+    assert "kept.lock" in pair.copied()
+
+
+def test_the_copy_follows_the_persons_commits_until_the_agent_makes_its_own(pair):
+    fill(pair.folder, {"a": "1"})
+    commit(pair.folder, "first")
+    pair.push()
+    git(pair.folder, "switch", "--create", "topic")
+    fill(pair.folder, {"a": "2"})
+    commit(pair.folder, "second")
+    pair.push()
+    assert pair.sh("git status --short --branch; git log --format=%s") == "## topic\nsecond\nfirst\n"
+    pair.sh("echo b > b; git add b; git commit -qm agent")
+    git(pair.folder, "commit", "--allow-empty", "--message", "third")
+    pair.push()
+    assert pair.sh("git log -1 --format=%s; git log -1 --format=%s host/topic") == "agent\nthird\n"
+    before = git(pair.folder, "rev-parse", "HEAD")
+    assert pair.pull().changed.keys() == {"b"} and git(pair.folder, "rev-parse", "HEAD") == before
+
+
+def test_a_subfolder_gets_its_own_history_and_the_rules_above_it(pair, tmp_path):
+    fill(tmp_path, {"other": "SECRET", ".gitignore": "shop/*.key", "shop/a": "1\n", "shop/my.key": "SECRET"})
+    commit(tmp_path, "first")
+    fill(tmp_path, {"other": "SECRET again"})
+    commit(tmp_path, "SECRET elsewhere")
+    fill(tmp_path, {"shop/a": "2\n"})
+    commit(tmp_path, "second")
+    assert not pair.push().notes
+    assert pair.sh("git fsck; git status --short; git log --format=%s; git show HEAD~:a") == "second\nfirst\n1\n"
+    assert "SECRET" not in pair.sh(EVERYTHING + "; echo 3 > a; echo guest > new.key")
+    git(pair.folder, "apply", input=pair.diff())
+    assert contents(pair.folder) == {"a": "3\n", "my.key": "SECRET"}
+
+
+@pytest.mark.parametrize("kind", ["worktree", "submodule", "shallow", "unborn", "detached"])
+def test_every_kind_of_checkout_works_as_a_repository(pair, tmp_path, kind):
+    fill(origin := tmp_path / "origin", {"a": "1", ".gitignore": ".env"})
+    commit(origin, "first")
+    git(origin, "commit", "--allow-empty", "--message", "second")
+    where, log = "lib" if kind == "submodule" else ".", "second\nfirst\n"
+    if kind == "worktree":
+        git(origin, "worktree", "add", pair.folder)
+    elif kind == "submodule":
+        git(pair.folder, "init")
+        git(pair.folder, "submodule", "add", origin, "lib")
+        commit(pair.folder)
+    elif kind == "unborn":
+        git(pair.folder, "init")
+        fill(pair.folder, {".git/info/exclude": ".env"})
+        log = ""
+    else:
+        git(tmp_path, "clone", f"--depth={1 if kind == 'shallow' else 9}", f"file://{origin}", pair.folder)
+        git(pair.folder, "switch", "--detach")
+        log = "second\n" if kind == "shallow" else log
+    fill(pair.folder / where, {".env": "SECRET"})
+    assert not pair.push().notes
+    assert pair.sh(f"git status --short; cd {where}; git log --all --format=%s; echo new | tee .env > b") == log
+    assert pair.pull().changed.keys() == {f"{where}/b".removeprefix("./")}
