@@ -2,6 +2,8 @@ import logging
 import os
 import resource
 import signal
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,17 +16,21 @@ from jaild.admin.accounts import become_front_end
 from jaild.cli._common import json_option, print_json, print_table, socket_option
 from jaild.cli._embedded import reach_supervisor
 from jaild.cli._http_flags import http_options, http_settings, refuse_http_flags
+from jaild.cli._project_flags import project_options, require_project
 from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.frontend.drain import Drain
 from jaild.frontend.http.settings import Settings
 from jaild.frontend.mcp.link_tool import FILE_LINK
+from jaild.frontend.mcp.mirror import Mirror
 from jaild.frontend.mcp.options import Options
 from jaild.frontend.mcp.toolbox import Caller, Toolbox
 from jaild.frontend.mcp.tools import TOOLS
 from jaild.policy.languages import Languages
+from jaild.project.sides import Project
 from jaild.protocol.identity import check_name
 
+_Ready = Callable[[Toolbox], AbstractContextManager[str]]
 _SECONDS = click.FloatRange(min=0, min_open=True)
 _LEVELS = {
     "trace": "DEBUG",
@@ -55,6 +61,7 @@ _LEVELS = {
     help="Allow only these languages (repeatable). Shell commands and jobs count as bash.",
 )
 @click.option("--user", envvar="JAILD_USER", show_envvar=True, metavar="ID", help="Pin every call to this user.")
+@project_options
 @click.option("--tools", metavar="NAME,…", help="Offer only these tools.")
 @click.option(
     "--single-tool", is_flag=True, envvar="MCP_SINGLE_TOOL", show_envvar=True, help="Fold the tools into one."
@@ -94,6 +101,10 @@ def command(
     allow_execution: bool,
     languages: tuple[str, ...],
     user: str | None,
+    project: str | None,
+    write_back: bool,
+    globs: tuple[str, ...],
+    no_history: bool,
     tools: str | None,
     single_tool: bool,
     list_tools: bool,
@@ -123,13 +134,16 @@ def command(
         max_output=max_output,
     )
     toolbox = Toolbox((*TOOLS, FILE_LINK), options)
+    require_project(project, write_back, globs, no_history)
+    folder = None if project is None else Project(os.path.realpath(project), globs, not no_history)
+    ready = partial(_ready, socket, options.user, folder, write_back)
     if list_tools:
         _list(toolbox, options, as_json)
     elif transport == "stdio":
         refuse_http_flags(http_flags)
-        _serve_stdio(_without_links(options), options, socket)
+        _serve_stdio(_without_links(options), options, ready)
     else:
-        _serve_http(toolbox, options, socket, http_settings(**http_flags))
+        _serve_http(toolbox, options, ready, http_settings(**http_flags))
 
 
 def _split(flag: str, values: tuple[str, ...]) -> list[str]:
@@ -166,13 +180,24 @@ def _without_links(options: Options) -> Toolbox:
     return Toolbox(TOOLS, replace(options, tools=options.tools - {FILE_LINK.name}))
 
 
-def _give_up_root() -> None:
-    """The checkout may be unreadable afterwards, so all of jaild that is needed must be imported by now."""
-    if os.geteuid() == 0:
-        become_front_end()
+@contextmanager
+def _ready(
+    socket: str | None, user: str | None, project: Project | None, write_back: bool, toolbox: Toolbox
+) -> Iterator[str]:
+    """Gives up root, and yields the supervisor's socket.
+
+    The checkout may be unreadable afterwards, so all of jaild that is needed must be imported by now.
+    """
+    with reach_supervisor(socket) as path:
+        toolbox.mirror = Mirror(project, path, user, write_back) if project else None
+        if os.geteuid() == 0:
+            become_front_end()
+        if toolbox.mirror:
+            trio.run(toolbox.mirror.start)
+        yield path
 
 
-def _serve_stdio(toolbox: Toolbox, options: Options, socket: str | None) -> None:
+def _serve_stdio(toolbox: Toolbox, options: Options, ready: _Ready) -> None:
     # Importing mcp takes a second, which --help need not wait for.
     from jaild.frontend.mcp.server import build_server
     from jaild.frontend.mcp.stdio import serve_stdio
@@ -180,13 +205,12 @@ def _serve_stdio(toolbox: Toolbox, options: Options, socket: str | None) -> None
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it holds no state, and closed connections cancel its calls
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in progress takes a descriptor
-    with reach_supervisor(socket) as path:
-        _give_up_root()
+    with ready(toolbox) as path:
         caller, drain = Caller(Client(path), options.user), Drain()
         trio.run(serve_stdio, build_server(toolbox, lambda _: caller, drain), drain)
 
 
-def _serve_http(toolbox: Toolbox, options: Options, socket: str | None, settings: Settings) -> None:
+def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Settings) -> None:
     from jaild.frontend.http.listener import listen
 
     listener = listen(settings)  # before the slow imports, so that a wrong flag is reported at once
@@ -196,6 +220,5 @@ def _serve_http(toolbox: Toolbox, options: Options, socket: str | None, settings
     from jaild.frontend.http.serve import serve_http
     from jaild.frontend.mcp.endpoint import open_mcp
 
-    with reach_supervisor(socket) as path:
-        _give_up_root()
+    with ready(toolbox) as path:
         trio.run(serve_http, [partial(open_mcp, toolbox)], path, options.user, settings, listener)

@@ -48,9 +48,9 @@ def gather(repository: Repository, before: Tips | None, scratch: str) -> tuple[T
     had = before.commits() if before and before.shallow == tips.shallow else set()
     wanted = "".join([*(f"{each}\n" for each in tips.commits()), *(f"^{each}\n" for each in had)]).encode()
     files, packed = {}, []
-    for line in git("rev-list", "--objects", "--missing=allow-any", "--ignore-missing", "--stdin", "--", given=wanted).split(
-        b"\n"
-    )[:-1]:
+    for line in git(
+        "rev-list", "--objects", "--missing=allow-any", "--ignore-missing", "--stdin", "--", given=wanted
+    ).split(b"\n")[:-1]:
         name = line.partition(b" ")[0].decode()
         loose = f"{name[:2]}/{name[2:]}"
         if os.path.isfile(path := f"{repository.common_dir}/objects/{loose}"):

@@ -79,7 +79,7 @@ class _Endpoint:
         commons, request = self._commons, exchange.request
         visitor = await commons.gate.admit(request.headers)
         request.state.issue_link = functools.partial(commons.links.issue, request, visitor)
-        request.state.caller = Caller(visitor.client(commons.client), visitor.pinned, request)
+        request.state.caller = Caller(visitor.client(commons.client), visitor.pinned, request, visitor.tenant)
         has_sessions = request.headers.get("mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
         label = request.headers.get(sessions.HEADER) if has_sessions else None
         if request.method == "DELETE" and label is not None:

@@ -3,7 +3,6 @@
 import logging
 import socket
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 import msgspec
@@ -12,7 +11,7 @@ import trio
 from jaild.client import Client, loops
 from jaild.client.connection import Connection
 from jaild.errors import JaildError, quote
-from jaild.frontend.mcp.tool import Outcome
+from jaild.frontend.mcp.tool import Invocation, Outcome, Tool
 from jaild.project import keeper
 from jaild.project.sides import Project
 from jaild.project.watch import Watch
@@ -60,21 +59,19 @@ class Mirror:
         """Over HTTP, where there may be strangers."""
         return tenant in (None, self._tenant) and (user or DEFAULT_USER) == self._user
 
-    async def around(
-        self, tool: str, user: str | None, workspace: str | None, call: Callable[[], Awaitable[Outcome]]
-    ) -> Outcome:
-        if tool in _NO_FILES:
-            return await call()
-        copy, failures = (user or DEFAULT_USER, workspace or MAIN), []
+    async def around(self, tool: Tool, call: Invocation) -> Outcome:
+        if tool.name in _NO_FILES:
+            return await tool.handler(call)
+        copy, failures = (call.user or DEFAULT_USER, call.workspace or MAIN), []
         if copy not in self._current or self._watch.stirred() or self._turn.locked():
             try:
                 await self._push(copy)
             except JaildError as error:  # the call goes on, as it may be what makes room
                 failures.append(f"The person's latest edits are not in the project's copy. {error.message}")
         try:
-            outcome = await call()
+            outcome = await tool.handler(call)
         finally:
-            if tool == "restore_snapshot":
+            if tool.name == "restore_snapshot":
                 self._current.clear()
         if self._write_back and copy[1] == MAIN:  # a fork is for trying things
             try:

@@ -53,8 +53,9 @@ def build_server(toolbox: Toolbox, identify: Callable[[Context], Caller], drain:
         wants_progress = context.meta is not None and context.meta.get("progress_token") is not None
         return await (_with_progress(context, call) if wants_progress else call())
 
+    instructions = f"{INSTRUCTIONS} {toolbox.mirror.instructions}" if toolbox.mirror else INSTRUCTIONS
     server = Server(
-        "jaild", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
+        "jaild", version=__version__, instructions=instructions, on_list_tools=list_tools, on_call_tool=call_tool
     )
     server.middleware.clear()  # it only makes tracing spans, which nothing here exports
     return server

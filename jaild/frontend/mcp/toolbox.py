@@ -7,6 +7,7 @@ from typing import Any
 from jaild.client import Client
 from jaild.errors import JaildError, quote
 from jaild.frontend.mcp import single_tool
+from jaild.frontend.mcp.mirror import Mirror
 from jaild.frontend.mcp.options import Options
 from jaild.frontend.mcp.tool import Invocation, Json, Outcome, Tool
 from jaild.policy.tomlfile import suggestion
@@ -22,11 +23,13 @@ class Caller:
     client: Client
     pinned: str | None
     request: Any = None  # the HTTP request, if there is one
+    tenant: str | None = None  # its token's
 
 
 class Toolbox:
     def __init__(self, tools: Sequence[Tool], options: Options) -> None:
         self._options = options
+        self.mirror: Mirror | None = None
         known = [tool.name for tool in tools]
         for name in options.tools.difference(known):
             raise JaildError("invalid_argument", f"--tools: there is no tool {quote(name)}; {suggestion(name, known)}")
@@ -55,6 +58,9 @@ class Toolbox:
         workspace = arguments.pop("workspace", None) or None
         client = caller.client.with_workspace(workspace) if workspace else caller.client
         call = Invocation(client, self._options, user, arguments, caller.request, workspace, caller.client)
-        outcome = await tool.handler(call)
+        if self.mirror and (caller.request is None or self.mirror.serves(caller.tenant, user)):
+            outcome = await self.mirror.around(tool, call)
+        else:
+            outcome = await tool.handler(call)
         outcome.has_schema = tool.output is not None
         return outcome
