@@ -50,7 +50,8 @@ def check_sources(mounts: dict[str, str]) -> None:
         except OSError as error:
             if isinstance(error, PermissionError) and os.geteuid() != 0:
                 continue  # the supervisor can look, and will
-            raise _wrong(target, f"{quote(source)} cannot be opened ({error.strerror}){_unit_hint(source)}") from None
+            hint = _unit_hint(source) or "; the host's folder goes to the right of the ="
+            raise _wrong(target, f"{quote(source)} cannot be opened ({error.strerror}){hint}") from None
         if not stat.S_ISDIR(mode):
             raise _wrong(target, f"{quote(source)} is not a folder; name the folder that holds it")
         if not mode & stat.S_IXOTH:

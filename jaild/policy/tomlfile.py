@@ -87,6 +87,8 @@ def _check_keys(path: str, value: object, kind: inspect.Type, prefix: str) -> No
                 _check_keys(path, item, fields[key], f"{prefix}{key}.")
         case inspect.DictType(), dict() as table:
             for key, item in table.items():
+                if isinstance(kind.value_type, inspect.StrType) and not isinstance(item, str):  # msgspec names no key
+                    raise invalid(path, f"{prefix}{quote(key, 60)}: Expected `str`, so give one text in quotes")
                 _check_keys(path, item, kind.value_type, f"{prefix}{key}.")
         case inspect.CollectionType(), list() as items:
             for item in items:

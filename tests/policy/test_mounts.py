@@ -44,6 +44,7 @@ def test_a_bad_target_is_refused_by_name(load, target):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
+        (5, "Expected `str`"),
         ("data", "must be an absolute path"),
         ("@/missing", "missing' cannot be opened .*the installed service cannot see /tmp"),
         ("@/p.toml", "is not a folder"),

@@ -147,6 +147,12 @@ def test_the_next_call_sees_what_the_host_added_replaced_or_deleted(mcp, data, a
     assert seen() == ""
 
 
+def test_a_context_lists_what_the_host_has_added(mcp, data):
+    assert mcp.user not in mcp.sh("cd /data; ls", context="main")["stdout"]
+    (data / mcp.user).touch()
+    assert mcp.user in mcp.sh("ls", context="main")["stdout"]
+
+
 def test_a_running_job_finds_a_file_that_it_once_missed(mcp, data):
     job = mcp.call("start_job", command="until cat /data/late 2> /dev/null; do touch missed; sleep 0.05; done")
     until(lambda: not mcp.read("missed").is_error)
