@@ -8,7 +8,7 @@ import trio
 
 from jaild.client import JobInfo, JobPage
 from jaild.errors import JaildError
-from jaild.frontend.mcp import dead_ends, overdrawn, room, screen
+from jaild.frontend.mcp import dead_ends, handover, overdrawn, room, screen
 from jaild.frontend.mcp.dead_ends import Evidence
 from jaild.frontend.mcp.finder import Finder
 from jaild.frontend.mcp.tool import Invocation, Json
@@ -147,6 +147,8 @@ class JobReader:
         command = self._call.arguments.get("command", job.command)  # the job's own record is shortened
         seen = Evidence(command, True, job.status, job.exit_code, output, job=job)
         notes = job.notes + await dead_ends.notes(self._call, seen) + self.notes + self._gap_notes(more)
+        if "command" in self._call.arguments:  # it has just been started
+            notes += await handover.of_job(self._call, job)
         return {
             "jobId": job.id,
             "status": job.status,

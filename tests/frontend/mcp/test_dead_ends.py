@@ -107,8 +107,9 @@ def test_a_server_s_own_words_show_that_it_listens(mcp):
     mcp.call("start_job", command=command, wait_for="3000").notes("ports [3000]")
 
 
-def test_a_server_with_ports_gets_no_note(mcp):
-    mcp.call("start_job", command=SERVER, ports=[8000], wait_for="...").has(notes=[])
+def test_a_server_with_ports_is_no_dead_end(mcp):
+    [note] = mcp.call("start_job", command=SERVER, ports=[8000], wait_for="...")["notes"]
+    assert "jaild forward" in note
     mcp.sh("curl -so /dev/null localhost:8000").has(status="ok", notes=[])
 
 

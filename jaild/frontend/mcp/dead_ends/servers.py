@@ -19,7 +19,8 @@ def _port(text: str) -> int | None:
 
 def _listening(line: str, seen: Evidence, session: SessionInfo) -> str | None:
     port = _port(line)
-    if port is None or any(port in job.ports for job in session.jobs if job.status == "running"):
+    jobs = [*session.jobs, seen.job] if seen.job else session.jobs  # an id finds a job of another workspace too
+    if port is None or any(port in job.ports for job in jobs if job.status == "running"):
         return None
     if seen.job is None:
         return f"A server never ends by itself. Run it with start_job and ports [{port}], and call it on localhost."

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from jaild.client import RunResult
-from jaild.frontend.mcp import cell_order, dead_ends, images, room
+from jaild.frontend.mcp import cell_order, dead_ends, handover, images, room
 from jaild.frontend.mcp.dead_ends import Evidence
 from jaild.frontend.mcp.results import RUN_FIELDS, run_result, snake_case, workspace_run_result
 from jaild.frontend.mcp.shortening import SAVE_OVER, SAVE_SCRATCH_OVER, shorten
@@ -66,6 +66,8 @@ async def _report(
     )
     gallery = await images.of_run(call, run, every_file=shows_files)
     result["notes"] = run.notes + await dead_ends.notes(call, seen) + gallery.notes
+    if run.status == "ok" and run.files_changed:
+        result["notes"] += await handover.of_files(call, run.files_changed)
     if gallery.blocks:
         result["images"] = [
             each | {"path": each["path"] and room.clip(each["path"], _IMAGE_PATH)} for each in gallery.described

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from jaild.frontend.mcp import handover
 from jaild.frontend.mcp.results import job_summary
 from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
 from jaild.frontend.timestamps import timestamp
@@ -31,6 +32,7 @@ async def _get_session_info(call: Invocation) -> Outcome:
                 {"name": each.name, "created": timestamp(each.created), "workspace": each.workspace}
                 for each in session.snapshots
             ],
+            "notes": await handover.in_general(call),
         }
     )
 
@@ -68,6 +70,7 @@ TOOLS = (
             workspaceName="string",
             workspaces="array",
             snapshots="array",
+            notes="array",
         ),
         read_only=True,
     ),
