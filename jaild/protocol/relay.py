@@ -29,7 +29,7 @@ class Rules(Struct, frozen=True):
     isolated: bool
     database: tuple[str, int] | None  # host and port; the password never comes here
     generation: int  # how many relays served this jail before; see `StandIns`
-    owner: int | None  # the workspace, whose jails share a bound on connections
+    owner: int | None  # the user, whose jails share a bound on connections
 
 
 class Door(Struct, tag=True):

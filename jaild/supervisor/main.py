@@ -100,8 +100,8 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         backend = await stack.enter_async_context(_cgroups(flags.cgroups, state.instance, host))
         meter = Meter(backend.directory)
         disk = Disk(state.path, host, lambda: meter.read().unwritten)
-        images, writers = Images(state, disk), Writers(disk, host.queue_timeout)
-        attach = await stack.enter_async_context(open_network())
+        images, writers = await stack.enter_async_context(Images(state, disk)), Writers(disk, host.queue_timeout)
+        attach = await stack.enter_async_context(open_network(index.main_of))
         launcher = await stack.enter_async_context(aclosing(Launcher()))
         nursery = await stack.enter_async_context(trio.open_nursery())  # ends once every jail is destroyed
         outputs = OutputStore(state, disk, host.output_store, index.main_of)

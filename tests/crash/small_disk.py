@@ -1,7 +1,8 @@
 """A supervisor whose state directory is a filesystem of its own."""
 
+import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support import JAILD, Host
@@ -28,3 +29,18 @@ def on_a_small_disk(folder, size, policy="", bounds="", kind="ext4"):
                 yield host
     finally:
         (folder / "disk").unlink()
+
+
+@contextmanager
+def full(host, but=0):
+    with host.filler.open("wb", buffering=0) as filler:
+        for size in (1 << 20, 4096):
+            with suppress(OSError):
+                for _ in range(1024):
+                    os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
+    assert os.statvfs(host.filler).f_bavail < 16
+    os.truncate(host.filler, host.filler.stat().st_size - but)
+    try:
+        yield
+    finally:
+        host.filler.unlink()

@@ -1,14 +1,14 @@
 """The state directory on a small filesystem, which the test fills."""
 
 import os
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 
 import pytest
 import trio
 
 from jaild.errors import JaildError
 from jaild.protocol.operations import ImportWorkspace
-from tests.crash.small_disk import on_a_small_disk
+from tests.crash.small_disk import full, on_a_small_disk
 from tests.security.harness import Blocking, refusal
 from tests.supervisor.helpers import ask, refused, tar_of
 from tests.support import descendants_of, is_running, until
@@ -24,21 +24,6 @@ def cramped(tmp_path):
     with on_a_small_disk(tmp_path, "64M", policy, bounds) as host, Blocking(host) as client:
         client.write_file("kept", KEPT)
         yield host, client
-
-
-@contextmanager
-def full(host, but=0):
-    with host.filler.open("wb", buffering=0) as filler:
-        for size in (1 << 20, 4096):
-            with suppress(OSError):
-                for _ in range(1024):
-                    os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
-    assert os.statvfs(host.filler).f_bavail < 4
-    os.truncate(host.filler, host.filler.stat().st_size - but)
-    try:
-        yield
-    finally:
-        host.filler.unlink()
 
 
 def kept(client):

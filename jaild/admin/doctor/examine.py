@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ USER = "jaild-doctor"
 _PROBE = Path(__file__).with_name("probe.py")
 _MOST_TASKS = 4096
 _SPIN_SECONDS = 2
+_SPARSE = "sparse copies, which would be instant with the state directory on XFS or btrfs"
 
 
 async def examine(client: Client) -> AsyncIterator[Finding]:
@@ -40,6 +42,8 @@ async def examine(client: Client) -> AsyncIterator[Finding]:
     else:
         yield await _attempt("time", doctor.time)
         yield (workspace := await _attempt("workspace", doctor.workspace))
+        if workspace.status == "ok":
+            yield await _attempt("snapshots", partial(doctor.snapshots, identity.reflinks))
         for name, check in (("memory", doctor.memory), ("tasks", doctor.tasks), ("cpu", doctor.cpu)):
             if doctor.limits:
                 yield await _attempt(name, check)
@@ -99,6 +103,25 @@ class _Doctor:
             f"{size} bytes for a quota of {session.disk_quota}; a file was {'kept' if found else 'lost'}",
             cures.LOOP,
         )
+
+    async def snapshots(self, reflinks: bool) -> Finding:
+        way = "instant: the state directory has reflinks" if reflinks else _SPARSE
+        if not (self.limits["snapshots"] and self.limits["workspaces"]):
+            return Finding("snapshots", "skipped", f"the policy allows no fork; snapshots are {way}")
+        client, name = self._client, secrets.token_hex(8)
+        try:
+            await client.write_file("note", name, user=USER)
+            await client.create_snapshot(name, user=USER)
+            await client.write_file("note", "later", user=USER)
+            await client.restore_snapshot(name, into=name, user=USER)
+            await client.write_file("note", "!", append=True, user=USER, workspace=name)
+            found = (await client.read_file("note", user=USER, workspace=name)).data == f"{name}!".encode()
+        finally:
+            for delete in (client.delete_workspace, client.delete_snapshot):
+                with suppress(JaildError):
+                    await delete(name, user=USER)
+        proof, fault = f"a fork held its snapshot's file; they are {way}", "a fork did not hold its snapshot's file"
+        return judge("snapshots", found, proof, fault, cures.LOG)
 
     async def memory(self) -> Finding:
         limit = Size(int(self.limits["memory"]))

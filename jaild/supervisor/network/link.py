@@ -6,7 +6,7 @@ something first knocks, so a call that uses no network never involves the relay.
 
 import errno
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -39,9 +39,16 @@ class _Door:
 
 class Link:
     def __init__(
-        self, relay: Relay, by_owner: "dict[int, list[Link]]", sockets: JailSockets, policy: Policy, database: bool
+        self,
+        relay: Relay,
+        by_owner: "dict[int, list[Link]]",
+        user_of: Callable[[int], int],
+        sockets: JailSockets,
+        policy: Policy,
+        database: bool,
     ) -> None:
         self._relay, self._by_owner, self._sockets, self._policy = relay, by_owner, sockets, policy
+        self._user_of = user_of
         server = policy.sql.postgres()[0] if database and not policy.sql.sqlite_path() else None
         self._database = (server.host, server.port) if server else None
         self._doors: list[_Door] = []
@@ -121,7 +128,7 @@ class Link:
         door.socket.close()
 
     def _publishers(self) -> dict[int, "Link"]:
-        """The job behind each port that this jail may reach: only its own user's."""
+        """The job behind each port that this jail may reach: only its own workspace's."""
         siblings = self._by_owner[self.owner] if self.owner is not None else []
         return {port: link for link in siblings for port in link.published if port not in self.published}
 
@@ -153,7 +160,7 @@ class Link:
                 self._policy.isolated,
                 self._database,
                 self._generation,
-                self.owner,
+                self.owner and self._user_of(self.owner),
             )
             self._channel = self._relay.open_channel(rules, self._serve)
             if not self._channel:

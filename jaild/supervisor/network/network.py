@@ -15,11 +15,14 @@ Attach = Callable[[int, Policy, bool], Link]  # from a jail's pidfd, its policy 
 
 
 @asynccontextmanager
-async def open_network() -> AsyncIterator[Attach]:
-    """Attach a jail once it is confined and before any guest code runs. Close every link before the block ends."""
+async def open_network(user_of: Callable[[int], int]) -> AsyncIterator[Attach]:
+    """Attach a jail once it is confined and before any guest code runs. Close every link before the block ends.
+
+    `user_of` gives one number for all of a user's workspaces.
+    """
     by_owner: dict[int, list[Link]] = {}  # started jails; the newest job with a port wins
     with open("/proc/thread-self/ns/net", "rb") as own, select.epoll() as knocks:
         async with trio.open_nursery() as nursery, aclosing(Relay(nursery, knocks)) as relay:
             nursery.start_soon(relay.answer_knocks)
-            yield lambda pidfd, *access: Link(relay, by_owner, JailSockets(pidfd, own.fileno()), *access)
+            yield lambda pidfd, *access: Link(relay, by_owner, user_of, JailSockets(pidfd, own.fileno()), *access)
             nursery.cancel_scope.cancel()

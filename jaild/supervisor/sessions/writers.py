@@ -114,6 +114,9 @@ class Writers:
             self._unsynced.add(volume)
 
     async def _wait_for_turn(self, workspace: _Workspace) -> None:
+        if workspace.volume.may_share():  # counting is slow, so it is done only when room is short
+            await in_thread(workspace.volume.count_shared)
+            self._look()
         with trio.move_on_after(self._patience):
             while not workspace.running and workspace.step <= self._disk.spare() + self._disk.owed():
                 await self._looked.wait()
@@ -174,3 +177,5 @@ class Writers:
                     self._unsynced.remove(volume)
                     with suppress(OSError):  # unmounted meanwhile, or aborted, which its session reports
                         await in_thread(volume.sync)
+            for volume in [volume for volume, each in self._open.items() if not each.running and volume.may_share()]:
+                await in_thread(volume.count_shared)

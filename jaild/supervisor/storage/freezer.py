@@ -9,7 +9,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -17,7 +17,6 @@ import trio
 from jaild.linux import loop
 from jaild.linux import syscalls as linux
 from jaild.linux.files import directory
-from jaild.protocol.channel import Channel
 from jaild.supervisor.base.helper import LOST, Helper
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import guard
@@ -26,41 +25,54 @@ from jaild.supervisor.storage.volume import Volume
 MARKER = ".frozen"  # beside the image; holds the name of its loop device
 
 
-@asynccontextmanager
-async def frozen(volume: Volume) -> AsyncIterator[Callable[[], object]]:
-    """The working thread calls what this yields at each step. Raises OSError unless the freeze lasts throughout."""
-    async with AsyncExitStack() as stack:
-        marker = Path(volume.image + MARKER)
-        stack.callback(marker.unlink, missing_ok=True)
-        await in_thread(marker.write_text, volume.device)
-        root = stack.enter_context(directory(volume.mount_point))
-        stack.push_async_callback(in_thread, linux.thaw, root)
-        channel = await (await stack.enter_async_context(aclosing(Helper(guard.__name__)))).connect()
-        stack.push_async_callback(_dismiss, channel)
-        beaten = time.monotonic()
+class Freezer:
+    """For one workspace at a time."""
 
-        def heartbeat() -> None:
-            nonlocal beaten
-            if time.monotonic() - beaten > 1:  # each takes a turn of the event loop, while the writers wait
-                trio.from_thread.run(channel.send, guard.Word.HOLD)
-                beaten = time.monotonic()
+    def __init__(self, lasting: bool) -> None:
+        """A `lasting` guard waits for the next freeze, since starting one takes longer than a reflink."""
+        self._guard, self._lasting = Helper(guard.__name__), lasting
 
-        try:
-            await channel.send(guard.Word.FREEZE, [root])
-            await channel.receive(guard.WORD)
-            yield heartbeat
-            await channel.send(guard.Word.THAW)
-            await channel.receive(guard.WORD)
-        except EOFError:
-            raise OSError("the workspace did not stay frozen until the copy was whole") from None
+    async def prepare(self) -> None:
+        if self._lasting:
+            await self._guard.connect()
 
+    @asynccontextmanager
+    async def frozen(self, volume: Volume) -> AsyncIterator[Callable[[], object]]:
+        """The working thread calls what this yields at each step. Raises OSError unless the freeze lasts throughout."""
+        async with AsyncExitStack() as stack:
+            marker = Path(volume.image + MARKER)
+            stack.callback(marker.unlink, missing_ok=True)
+            await in_thread(marker.write_text, volume.device)
+            root = stack.enter_context(directory(volume.mount_point))
+            stack.push_async_callback(in_thread, linux.thaw, root)
+            (dismissal := await stack.enter_async_context(AsyncExitStack())).push_async_callback(self.aclose)
+            channel, beaten = await self._guard.connect(), time.monotonic()
 
-async def _dismiss(channel: Channel) -> None:
-    """Let the guard thaw and exit before it is killed, so that the supervisor is never the only one who could thaw."""
-    with trio.move_on_after(guard.SILENCE_SECONDS, shield=True), suppress(*LOST):
-        channel.socket.shutdown(socket.SHUT_WR)
-        while True:
-            await channel.receive(guard.WORD)
+            def heartbeat() -> None:
+                nonlocal beaten
+                if time.monotonic() - beaten > 1:  # each takes a turn of the event loop, while the writers wait
+                    trio.from_thread.run(channel.send, guard.Word.HOLD)
+                    beaten = time.monotonic()
+
+            try:
+                await channel.send(guard.Word.FREEZE, [root])
+                await channel.receive(guard.WORD)
+                yield heartbeat
+                await channel.send(guard.Word.THAW)
+                await channel.receive(guard.WORD)
+            except EOFError:
+                raise OSError("the workspace did not stay frozen until the copy was whole") from None
+            if self._lasting:
+                dismissal.pop_all()
+
+    async def aclose(self) -> None:
+        """The guard thaws and exits before it is killed, so the supervisor is never the only one who could thaw."""
+        if channel := self._guard.channel():
+            with trio.move_on_after(guard.SILENCE_SECONDS, shield=True), suppress(*LOST):
+                channel.socket.shutdown(socket.SHUT_WR)
+                while True:
+                    await channel.receive(guard.WORD)
+        await self._guard.aclose()
 
 
 def thaw_abandoned(image: str, mount_point: str) -> None:

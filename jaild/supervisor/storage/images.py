@@ -9,6 +9,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Self
 
 import trio
 
@@ -16,8 +17,9 @@ from jaild.errors import JaildError
 from jaild.linux.files import sync_directory
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import in_thread
-from jaild.supervisor.storage import ext4, freezer, sparse
+from jaild.supervisor.storage import ext4, sparse
 from jaild.supervisor.storage.disk import Disk, no_room
+from jaild.supervisor.storage.freezer import MARKER, Freezer, thaw_abandoned
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.state import State
 from jaild.supervisor.storage.volume import Volume
@@ -50,14 +52,22 @@ def sweep(state: State) -> None:
     """What a crash left. Call it before the cgroups are swept, since a jail cannot die in a frozen workspace."""
     for unfinished in state.find("*.new") + state.find(f"*.new{ext4.SUSPECT}"):
         os.unlink(unfinished)
-    for marker in state.find(f"*{freezer.MARKER}"):
-        freezer.thaw_abandoned(marker.removesuffix(freezer.MARKER), state.mount_point("abandoned"))
+    for marker in state.find(f"*{MARKER}"):
+        thaw_abandoned(marker.removesuffix(MARKER), state.mount_point("abandoned"))
 
 
 class Images:
     def __init__(self, state: State, disk: Disk) -> None:
         self._state, self._disk, self.reflinks = state, disk, state.reflinks
+        self._freezer = Freezer(lasting=state.reflinks)
         self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
+
+    async def __aenter__(self) -> Self:
+        await self._freezer.prepare()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._freezer.aclose()
 
     def stat(self, number: int) -> os.stat_result | None:
         """None until the workspace is first used. An image's size is its quota."""
@@ -117,8 +127,11 @@ class Images:
         """A draft that holds `source` as it is at one instant. Hold `copying` while entering this."""
         async with self.draft(self._room_for_clone(source), leaving) as draft:
             if isinstance(source, Volume):
-                async with freezer.frozen(source) as heartbeat:
-                    await in_thread(sparse.copy, source.image, draft.path, heartbeat)
+                async with self._freezer.frozen(source) as heartbeat:
+                    try:
+                        await in_thread(sparse.copy, source.image, draft.path, heartbeat)
+                    finally:
+                        source.assume_shared()
             else:
                 await in_thread(sparse.copy, source.path, draft.path)
             draft.suspect = source.aborted() if isinstance(source, Volume) else source.suspect

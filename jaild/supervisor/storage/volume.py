@@ -3,6 +3,7 @@
 import errno
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 
 from jaild.linux import loop, reflinks
 from jaild.linux import syscalls as linux
@@ -15,13 +16,18 @@ _OPTIONS = "errors=remount-ro,data_err=abort,discard,noinit_itable"
 _DAMAGE = (errno.EINVAL, errno.EUCLEAN, errno.EBADMSG, errno.EIO)  # what ext4 says of an image that it refuses
 
 
+@dataclass
+class _Shared:
+    at_most: int  # bytes of an image that other files have too
+
+
 class Volume:
     """The workspace is a directory in it, so the filesystem's own root stays out of guests' reach."""
 
-    def __init__(self, image: str, mount_point: str, uid: int, shared: bool = False) -> None:
-        """A `shared` image may have blocks in common with other files, now or later."""
+    def __init__(self, image: str, mount_point: str, uid: int, cloneable: bool = False) -> None:
+        """A `cloneable` image may have blocks in common with other files, now or later."""
         self.image, self.mount_point, self.home = image, mount_point, f"{mount_point}/home"
-        self._shared, self._sync_failed = shared, False
+        self._cloneable, self._sync_failed = cloneable, False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()
         try:
@@ -32,6 +38,7 @@ class Volume:
             elif stored != uid:  # it is a copy of another workspace
                 idmap.cover(self.home, stored, uid)
             self.quota = os.stat(image).st_size
+            self.assume_shared()
             self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
             self._errors_at_mount = read(self._errors)
             self._root = os.open(mount_point, os.O_RDONLY)  # syncfs reports only what failed since this was opened
@@ -42,7 +49,7 @@ class Volume:
     def _mount(self) -> str:
         with ext4.locked(self.image) as image:
             self.repaired = ext4.repair_if_needed(self.image, image)
-            if self._shared:
+            if self._cloneable:
                 reflinks.unshare_by(image, loop.BLOCK_SIZE)
             fd, device = loop.attach(image)
         try:
@@ -59,7 +66,19 @@ class Volume:
 
     def unallocated(self) -> int:
         """How much more of the host's disk it could take. A shared block takes room when it is overwritten."""
-        return self.quota if self._shared else max(0, self.quota - sparse.allocated(self.image))
+        return max(0, self.quota - max(0, sparse.allocated(self.image) - self._shared.at_most))
+
+    def assume_shared(self) -> None:
+        """After each clone, and until `count_shared`. A count that began earlier goes to the object that it found."""
+        self._shared = _Shared(self.quota if self._cloneable else 0)
+
+    def may_share(self) -> bool:
+        return self._shared.at_most > 0
+
+    def count_shared(self) -> None:
+        shared = self._shared
+        with suppress(OSError):  # the last figure stays, and is too high if anything
+            shared.at_most = reflinks.shared_bytes(self.image)
 
     def usage(self) -> os.statvfs_result:
         return os.statvfs(self.mount_point)

@@ -19,6 +19,7 @@ LAYERS = [
     "network",
     "time",
     "workspace",
+    "snapshots",
     "memory",
     "tasks",
     "cpu",
@@ -36,6 +37,7 @@ def test_doctor_proves_each_layer_and_leaves_no_workspace():
     with Host('[limits]\nmemory = "64MiB"\ncpus = 0.5\ntasks = 32') as host:
         found = checks(host.cli("doctor", "--json"))
         assert {name: check["status"] for name, check in found.items()} == dict.fromkeys(LAYERS, "ok"), found
+        assert "sparse copies" in found["snapshots"]["detail"]
         assert not list(host.state.glob("workspaces/*"))
 
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 PROGRAM = """
@@ -27,9 +29,10 @@ def send(channel, word, *rest):
     return real_send(channel, word, *rest)
 
 async def main():
-    for cancel in (False, True) * 4:
+    holder = freezer.Freezer(lasting=sys.argv[2] == "True")
+    for cancel in (False, False, True, True) * 2:
         with trio.CancelScope() as scope:
-            async with freezer.frozen(volume) as heartbeat:
+            async with holder.frozen(volume) as heartbeat:
                 await in_thread(lambda: [heartbeat() for _ in range(1000)])
                 if cancel:
                     scope.cancel()
@@ -46,7 +49,8 @@ print(len(left_frozen), words.count(guard.Word.FREEZE), words.count(guard.Word.H
 """
 
 
-def test_the_guard_thaws_before_it_is_killed_and_a_copys_steps_seldom_reach_the_event_loop(tmp_path):
-    command = ["unshare", "--mount", "--propagation", "private", sys.executable, "-c", PROGRAM, tmp_path]
+@pytest.mark.parametrize("lasting", [False, True])
+def test_the_guard_thaws_before_it_is_killed_and_a_copys_steps_seldom_reach_the_event_loop(tmp_path, lasting):
+    command = ["unshare", "--mount", "--propagation", "private", sys.executable, "-c", PROGRAM, tmp_path, str(lasting)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.stderr) == ("0 8 True\n", "")

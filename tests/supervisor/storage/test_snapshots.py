@@ -210,6 +210,7 @@ def test_a_call_that_meets_a_rollback_runs_wholly_before_or_after_it_or_says_tha
     assert owner.sh("ls") == ""
 
 
+@pytest.mark.long
 def test_a_restore_keeps_the_quota_that_the_operator_set(owner):
     owner.sh("echo small >f")
     owner.snapshot("small")
