@@ -199,6 +199,7 @@ def _ready(
 
 def _serve_stdio(toolbox: Toolbox, options: Options, ready: _Ready) -> None:
     # Importing mcp takes a second, which --help need not wait for.
+    from jaild.frontend.mcp.calls import answer
     from jaild.frontend.mcp.server import build_server
     from jaild.frontend.mcp.stdio import serve_stdio
 
@@ -207,7 +208,9 @@ def _serve_stdio(toolbox: Toolbox, options: Options, ready: _Ready) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in progress takes a descriptor
     with ready(toolbox) as path:
         caller, drain = Caller(Client(path), options.user), Drain()
-        trio.run(serve_stdio, build_server(toolbox, lambda _: caller, drain), drain)
+        trio.run(
+            serve_stdio, build_server(toolbox, lambda _: caller, drain), partial(answer, toolbox, drain, caller), drain
+        )
 
 
 def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Settings) -> None:

@@ -18,6 +18,7 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from jaild.frontend.drain import Drain
+from jaild.frontend.mcp.shortcut import Answer, RequestId, Shortcut
 
 MAX_MESSAGE = 16 << 20
 _ID_WINDOW = 2048
@@ -83,11 +84,14 @@ def _trailing_id(end: bytes) -> object:
     return None
 
 
-def parse(line: bytes) -> types.JSONRPCMessage:
+def _decoded(line: bytes) -> Any:
     try:
-        value = json.loads(line.decode("utf-8-sig"))
+        return json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise BadMessage(types.PARSE_ERROR, f"Not valid JSON ({error}). Send one JSON-RPC object per line.") from None
+
+
+def _message(value: Any) -> types.JSONRPCMessage:
     request_id = value.get("id") if isinstance(value, dict) else None
     with suppress(ValidationError, RecursionError):
         if isinstance(value, dict) and "method" in value:
@@ -103,7 +107,7 @@ def parse(line: bytes) -> types.JSONRPCMessage:
 class _Transport:
     """Both of the streams that the library wants, with no task or queue between it and the descriptors."""
 
-    def __init__(self, reading: int, writing: int) -> None:
+    def __init__(self, reading: int, writing: int, answer: Answer, nursery: trio.Nursery) -> None:
         self._reading, self._writing = reading, writing
         self._pollable = _pollable(reading)
         self._lines = Lines()
@@ -111,14 +115,22 @@ class _Transport:
         self._at_end = False
         self._outgoing = bytearray()
         self._sending = trio.Lock()
+        self._shortcut = Shortcut(answer, self._write, nursery)
+        self._greeting: tuple[RequestId, trio.Event] | None = None  # an initialize that the library has yet to answer
+        self._greeted = False
 
     async def receive(self) -> SessionMessage | Exception:
+        if self._greeting:  # or a call that follows at once would take the long way, and could be overtaken
+            await self._greeting[1].wait()
         while True:
-            for line in self._pending:
+            for number, line in enumerate(self._pending):
+                if number:  # trio starts the tasks of one step in any order
+                    await trio.lowlevel.checkpoint()
                 try:
                     if isinstance(line, BadMessage):
                         raise line
-                    return SessionMessage(parse(line))
+                    if message := self._for_the_library(_decoded(line)):
+                        return SessionMessage(message)
                 except BadMessage as bad:
                     await self._write(json.dumps(bad.reply).encode())
             if self._at_end:
@@ -129,7 +141,21 @@ class _Transport:
                 self._at_end = not data
                 self._pending = self._lines.feed(data or b"\n")
 
+    def _for_the_library(self, value: Any) -> types.JSONRPCMessage | None:
+        if self._greeted and isinstance(value, dict) and _is_id(value.get("id")) and self._shortcut.takes(value):
+            return None
+        match message := _message(value):
+            case types.JSONRPCRequest(method="initialize") if not self._greeted:
+                self._greeting = message.id, trio.Event()
+            case types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": named}):
+                if _is_id(named):
+                    self._shortcut.cancel(named)
+        return message
+
     async def send(self, item: SessionMessage) -> None:
+        if self._greeting and getattr(item.message, "id", None) == self._greeting[0]:
+            self._greeting[1].set()
+            self._greeting, self._greeted = None, isinstance(item.message, types.JSONRPCResponse)
         try:
             data = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode()
         except ValueError:  # it echoes a lone surrogate, which only an escape can carry
@@ -201,15 +227,15 @@ async def _exit_when_drained(drain: Drain, transport: _Transport) -> None:
         os._exit(0)  # unwinding could wait for ever on a client that has stopped reading
 
 
-async def serve_stdio(server: Server[Any], drain: Drain) -> None:
+async def serve_stdio(server: Server[Any], answer: Answer, drain: Drain) -> None:
     writing = os.dup(1)
     os.dup2(2, 1)  # a stray print must not corrupt the protocol
     mode = os.fstat(writing).st_mode
     if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):  # a terminal's flags are shared with the shell
         os.set_blocking(writing, False)
-    transport = _Transport(0, writing)
     gc.freeze()  # or a full collection would walk all of the library's models in the middle of a call
     async with trio.open_nursery() as nursery:
+        transport = _Transport(0, writing, answer, nursery)
         nursery.start_soon(_exit_when_drained, drain, transport)
         await server.run(transport, transport, server.create_initialization_options())
         nursery.cancel_scope.cancel()
