@@ -37,7 +37,7 @@ async def test_the_official_python_client(host, user, mode, version):
 
     async with Client(StdioServerParameters(command=command, args=arguments), mode=mode) as client:
         assert client.protocol_version == version
-        assert len((await client.list_tools()).tools) == 14
+        assert len((await client.list_tools()).tools) == 18
         for name, step in STEPS:
             result = await client.call_tool(name, step)
             assert not result.is_error, result

@@ -17,7 +17,8 @@ Context = ServerRequestContext[Any, Any]
 
 INSTRUCTIONS = (
     "Runs code in isolated Linux sandboxes. Each call starts fresh, but files in your workspace persist. "
-    "A result's notes say what went wrong and what to do next."
+    "A result's notes say what went wrong and what to do next. get_session_info's notes say how a person gets a file "
+    "(jaild cp, or file_link) or opens a job's port (jaild forward)."
 )
 
 

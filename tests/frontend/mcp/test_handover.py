@@ -37,6 +37,7 @@ def test_a_person_gets_a_forks_document_and_opens_its_port_as_the_notes_say(host
     assert (tmp_path / name).read_text() == "report"
     job = mcp.call("start_job", **SERVER, workspace="fork")
     assert fetched(host, job, "plain.txt") == b"report"
+    mcp.sh("curl -sS localhost:8000").notes("another workspace")
     mcp.call("read_job", job_id=job["jobId"]).has(notes=[])
     mcp.call("stop_session", workspace="fork")
     mcp.call("stop_session")

@@ -41,6 +41,7 @@ def _refused(line: str, seen: Evidence, session: SessionInfo) -> str | None:
     return (
         "Nothing answered on localhost. Each call has a network of its own, and reaches a server elsewhere only if "
         f"start_job began it with ports [{port or 'PORT'}]."
+        + (" A job of another workspace is out of reach." if len(session.workspaces) > 1 else "")
         + (f" Running without ports: {without}." if without else "")
     )
 
