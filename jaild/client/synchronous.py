@@ -16,7 +16,7 @@ from jaild.client.programs import Defaults, Program, Runner, several, size_of
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Resize
 from jaild.protocol.files import Stamp, Written
-from jaild.protocol.results import Catalog, JobInfo, RunResult, SavedWorkspace
+from jaild.protocol.results import Catalog, RunResult, SavedWorkspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -86,6 +86,7 @@ class SyncClient:
     session = _plain(Client.session)
     stop_session = _plain(Client.stop_session)
     start_job = _plain(Client.start_job)
+    starting_job = _block(Client.starting_job)
     read_job = _plain(Client.read_job)
     write_job = _plain(Client.write_job)
     stop_job = _plain(Client.stop_job)
@@ -167,29 +168,6 @@ class SyncClient:
         client = copy.copy(self._client)
         client.loop = loop = Stoppable()
         return in_threads(Runner(client, language, defaults).run, several(programs), Window(concurrency, size_of), loop)
-
-    def starting_job(
-        self,
-        command: str,
-        *,
-        user: str | None = None,
-        workspace: str | None = None,
-        working_directory: str | None = None,
-        timeout: float | None = None,
-        terminal: tuple[int, int] | None = None,
-        ports: tuple[int, ...] = (),
-    ) -> AbstractContextManager[JobInfo]:
-        """As Client.starting_job."""
-        starting = self._client.starting_job(
-            command,
-            user=user,
-            workspace=workspace,
-            working_directory=working_directory,
-            timeout=timeout,
-            terminal=terminal,
-            ports=ports,
-        )
-        return _entered(starting)
 
     def download(
         self, path: str, *, user: str | None = None, workspace: str | None = None

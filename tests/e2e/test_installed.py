@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, is_running, until
+from tests.support import JAILD, ROOT, is_running, until
 
 SUM = "import pandas; print(pandas.Series([40, 2]).sum())"
 
@@ -57,6 +57,18 @@ def test_clients_share_one_embedded_supervisor_which_exits_after_them(private_de
     """
     assert private_defaults(script, ROOT / "scripts/jaild", SUM) == "42\n"
     assert (tmp_path / "0/embedded.log").read_text().count("is starting") == 1
+
+
+@pytest.mark.long
+def test_a_batch_under_its_own_policy_has_the_usual_workspace_and_shares_its_supervisor_with_nobody(private_defaults):
+    script = """
+    printf 'extends = "batch"\\n[env]\\nMARK = "own"' > own.toml
+    "$@" run -c 'echo kept > file'
+    echo '{"command": "echo $MARK $(cat file)"}' | "$@" run --batch - --policy own.toml | grep -o 'own kept'
+    [ ! -e /run/jaild/jaild.sock ]
+    "$@" run -c 'echo "[$MARK]"'
+    """
+    assert private_defaults(script, *JAILD) == "own kept\n[]\n"
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -156,8 +156,8 @@ def test_a_link_leads_to_the_workspace_that_it_was_made_for(service, token, note
     service.call(token, "create_snapshot", name="base")
     service.call(token, "restore_snapshot", name="base", into="fork")
     upload, download = (link(service, token, "note", workspace="fork", upload=up) for up in (True, False))
-    assert b"workspace fork" in service.request("GET", upload).data
-    assert service.request("PUT", upload, b"new").status == 200
-    assert (service.request("GET", download).data, note()) == (b"new", b"old")
+    assert b"workspace fork" in service.request("GET", upload).body
+    assert service.request("PUT", upload, body=b"new").status == 200
+    assert (service.request("GET", download).body, note()) == (b"new", b"old")
     service.call(token, "delete_workspace", name="fork")
     assert service.request("GET", download).status == 404

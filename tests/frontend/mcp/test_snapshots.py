@@ -74,7 +74,10 @@ def test_a_rollback_can_be_undone_and_results_match_their_schemas(forked):
     checked("restore_snapshot", name="before-restore", workspace="fork")
     mcp.read("name", workspace="fork").has(content="fork")
     unnamed = checked("create_snapshot", workspace="fork")["name"]
-    assert (names(mcp, "snapshots"), names(mcp, "workspaces")) == (["base", "before-restore", unnamed], ["main", "fork"])
+    assert (names(mcp, "snapshots"), names(mcp, "workspaces")) == (
+        ["base", "before-restore", unnamed],
+        ["main", "fork"],
+    )
     checked("delete_snapshot", name="base").has(deleted=True)
     checked("delete_workspace", name="fork").has(deleted=True)
     mcp.call("delete_workspace", name="main").refused("main")
