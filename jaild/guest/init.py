@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 from contextlib import suppress
+from typing import NoReturn
 
 import msgspec
 
@@ -26,8 +27,9 @@ _REAP_INTERVAL_MS = 50  # a SIGCHLD handler would let guests signal init, so orp
 _IDLE_REAP_SECONDS = 1
 
 
-def main(control: BlockingChannel, home: str, oom_score: int) -> None:
-    init = Init(control, home, Processes(oom_score))
+def main(control: BlockingChannel, home: str, oom_score: int, forks: bool = False) -> NoReturn:
+    """With `forks`, this process came from a template, and forks the program instead of executing it."""
+    init = Init(control, home, Processes(oom_score), forks)
     while True:  # after its report init stays, because a cgroup's counters may vanish with its last process
         init.rest()
         try:
@@ -37,7 +39,8 @@ def main(control: BlockingChannel, home: str, oom_score: int) -> None:
 
 
 class Init:
-    def __init__(self, control: BlockingChannel, home: str, processes: Processes) -> None:
+    def __init__(self, control: BlockingChannel, home: str, processes: Processes, forks: bool) -> None:
+        self._forks = forks
         self._control = control
         self._home = home
         self._processes = processes
@@ -105,7 +108,9 @@ class Init:
             if code := self._wait(self._processes.spawn(_naming(path, argv), env, [_NO_INPUT])):
                 return self._finish(code, compiling=True)
             self._leavings.new_files()
-        if order.path_on_fd3:
+        if self._forks:
+            pid = self._processes.fork(path, env)
+        elif order.path_on_fd3:
             pid = self._release_interpreter(order, env, path)
         else:
             pid = self._processes.spawn(_naming(path, order.run), env, self._streams.actions())

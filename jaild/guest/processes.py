@@ -14,6 +14,13 @@ _ALL_SIGNALS = tuple(int(number) for number in signal.valid_signals())
 _GRACE_SECONDS = 0.05  # for helpers that exit by themselves just after the program: `>(tee log)`, a resource tracker
 
 
+class Program(BaseException):
+    """Raised in the process that a template's init forks for the call, which so leaves init's frames behind."""
+
+    def __init__(self, path: str, env: dict[str, str]) -> None:
+        self.path, self.env = path, env
+
+
 class Processes:
     def __init__(self, oom_score: int) -> None:
         self._oom_score = oom_score
@@ -32,6 +39,22 @@ class Processes:
             raise JaildError("sandbox_error", message) from None
         finally:
             os.write(self._oom_score, b"0")
+        self._watched.add(pid)
+        return pid
+
+    def fork(self, path: str, env: dict[str, str]) -> int:
+        """For an init that is itself the language's interpreter."""
+        os.write(self._oom_score, b"1000")
+        try:
+            pid = os.fork()
+        except OSError as error:
+            raise JaildError(
+                "sandbox_error", f"The program could not be started ({error.strerror}). Try again."
+            ) from None
+        if not pid:
+            os.setsid()
+            raise Program(path, env)
+        os.write(self._oom_score, b"0")
         self._watched.add(pid)
         return pid
 

@@ -43,6 +43,7 @@ class Language(Struct, frozen=True):
     standby: bool = False  # `run` may start ahead of the call, and reads the source's path from descriptor 3
     startup_env: tuple[str, ...] = ("*",)  # globs of the variables that can make `run` load code as it starts
     preload: tuple[str, ...] = ()  # libraries that a standby imports ahead, for a session whose code names them
+    template: Argv = ()  # forks each jail, under a policy with templates
     context: Argv = ()  # the live interpreter
     database: bool = False  # receives the policy's [sql] url
     env: dict[str, str] = {}  # for this language's calls

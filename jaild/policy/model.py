@@ -50,6 +50,7 @@ class Limits(Struct, frozen=True):
 class SystemPolicy(Struct, frozen=True):
     debuggers: bool = False
     templates: bool = False  # fork jails from a started interpreter, where the language has one
+    preload: dict[str, tuple[str, ...]] = {}  # by language, libraries to import ahead beside its own
     host_packages: tuple[str, ...] = ()  # the languages whose `mounts` are left out
 
 

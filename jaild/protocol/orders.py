@@ -18,10 +18,6 @@ MAX_REPORT = MAX_FIGURES * MAX_FIGURE_BYTES + (64 << 10)
 Argv = tuple[str, ...]
 
 
-class Placed(Struct, tag=True):
-    """The process is in its cgroup, and may go on."""
-
-
 class Ready(Struct, tag=True):
     """Every layer is in place."""
 

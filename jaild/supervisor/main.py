@@ -37,6 +37,7 @@ from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Standbys
+from jaild.supervisor.sessions.templates import Templates
 from jaild.supervisor.sessions.writers import Writers
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.disk import Disk
@@ -108,7 +109,8 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         take_over_logs(outputs)
         jails = Jails(launcher, backend, meter, attach, uids.ScratchUids(scratch_uids, index.has_used), nursery)
         admission = Admission(host)
-        standbys = Standbys(settings, admission, jails, nursery)
+        templates = Templates(settings, jails, nursery)
+        standbys = Standbys(settings, admission, jails, templates, nursery)
         new_session = partial(Session, settings, images, outputs, writers, jails)
         sessions = Sessions(host, index, standbys, new_session, partial(Presence, settings, jails), nursery)
         leases = Leases(admission, standbys, jails)
@@ -136,6 +138,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         )
         chores: list[Chore] = [
             partial(every, 1, partial(_review, sessions, standbys, outputs, meter)),
+            templates.keep,
             writers.watch,
             writers.settle,
             MemoryGuard(meter, host.memory, jails, standbys).watch,

@@ -3,6 +3,8 @@
 import json
 import shutil
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +13,13 @@ from pathlib import Path
 import msgspec
 import trio
 
+from jaild.client import SyncClient
 from jaild.errors import JaildError
 from jaild.protocol import envelope, framing
 from tests.support import JAILD, ROOT, children_of, new_user, until
 
 ANSWER = msgspec.msgpack.Decoder(envelope.Reply | envelope.Refusal)
+_FORKED = "assert 'template' in open('/proc/self/cmdline').read()\n"
 
 
 class Blocking:
@@ -48,12 +52,17 @@ def request_frame(operation, **fields):
     return framing.encode(envelope.Request(envelope.VERSION, msgspec.Raw(msgspec.msgpack.encode(operation)), **fields))
 
 
+def forks(host):
+    """Whether its Python jails come from a template. The probes here then insist on one that does."""
+    return 'extends = "batch"' in host.policy.read_text()
+
+
 def look(host, program, *, user=None, scratch=False):
     """Run Python in a jail, and return the value that it leaves in `seen`.
 
     A probe that could not run is a RuntimeError, so that it is never taken for a broken promise.
     """
-    code = f"import errno, json, os\n{textwrap.dedent(program)}\nprint(json.dumps(seen))"
+    code = f"import errno, json, os\n{_FORKED * forks(host)}{textwrap.dedent(program)}\nprint(json.dumps(seen))"
     with Blocking(host) as client:
         result = client.run(code, "python", user=user or "probe", scratch=scratch)
     if result.status != "ok":
@@ -73,26 +82,52 @@ class Live:
         return iter((self.init, self.program, self.worker))
 
 
-@contextmanager
 def live_jail(host, user=None, **options):
-    """A job that waits for the end of its input, so that it ends even if nothing can kill it."""
-    user = user or new_user()
+    """A program that waits for a line of input, and for a minute at most, even if nothing can kill it."""
+    return (_live_call if forks(host) else _live_job)(host, user or new_user(), **options)
+
+
+@contextmanager
+def _live_call(host, user, **options):
+    code = f"{_FORKED}import select; print('ready'); select.select([0], [], [], 60)"
+    ready, done = threading.Event(), threading.Event()
+
+    def line():
+        done.wait(60)
+        yield b"\n"
+
+    with SyncClient(host.socket, **options) as client, ThreadPoolExecutor(1) as pool:
+        pool.submit(
+            client.run, code, "python", user=user, stdin=line(), on_output=lambda stream, _: stream == 1 and ready.set()
+        )
+        try:
+            if not ready.wait(30):
+                raise RuntimeError("the call did not start")
+            init = _own_jail(host, user, "call")
+            yield Live(init, children_of(init)[0], _own_jail(host, user, "worker"))
+        finally:
+            done.set()
+            pool.shutdown()
+            client.stop_session(user=user)
+
+
+@contextmanager
+def _live_job(host, user, **options):
     with Blocking(host, **options) as client:
         job = client.start_job("echo ready; read -t 60", user=user)
         try:
             if client.read_job(job.id, user=user, wait=30).data != b"ready\n":
                 raise RuntimeError("the job did not start")
-            init, worker = (_own_jail(host, user, kind) for kind in ("init", "worker"))
+            init, worker = (_own_jail(host, user, kind) for kind in ("job", "worker"))
             yield Live(init, children_of(init)[0], worker)
         finally:
-            client.write_job(job.id, "\n", user=user)
+            refusal(client.write_job, job.id, "\n", user=user)
             until(lambda: client.read_job(job.id, user=user).job.status != "running", "the job to end")
             client.stop_session(user=user)
 
 
-def _own_jail(host, user, role):
+def _own_jail(host, user, kind):
     with Blocking(host) as client:
-        kind = "job" if role == "init" else role
         return next(jail.pid for jail in client.jails() if (jail.user, jail.kind) == (user, kind))
 
 

@@ -17,7 +17,7 @@ import pytest
 import trio
 
 from jaild.supervisor.cgroups.cgroupfs_tree import own_cgroups
-from tests.security.harness import Blocking, live_jail, look, refusal, status_of, uid_of
+from tests.security.harness import Blocking, live_jail, look, status_of, uid_of
 from tests.support import JAILD, Host, children_of, is_running, new_user, until
 
 POLICY = """
@@ -31,18 +31,25 @@ workspace = "16MiB"
 NAMESPACES = ("user", "mnt", "net", "pid", "ipc", "uts", "cgroup")
 
 
-def small_host(command=JAILD):
+def small_host(command=JAILD, base="default"):
     """Its limits are cheap to pass, and its environment holds nothing but a canary."""
-    return Host(POLICY, command=["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "CANARY=secret", *command])
+    environment = ["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "CANARY=secret"]
+    return Host(f'extends = "{base}"\n{POLICY}', command=[*environment, *command])
+
+
+@pytest.fixture(scope="module", params=["default", "batch"])
+def small(request):
+    with small_host(base=request.param) as running:
+        yield running
 
 
 @pytest.mark.parametrize("kind", NAMESPACES)
 def test_every_jail_has_its_own_namespace(small, kind):
     with live_jail(small) as jail:
-        supervisor, program, worker = (
-            os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (small.process.pid, jail.program, jail.worker)
-        )
-    assert len({supervisor, program, worker}) == 3
+        pids = (small.process.pid, status_of(jail.init)["PPid"], jail.program, jail.worker)
+        supervisor, parent, program, worker = (os.readlink(f"/proc/{pid}/ns/{kind}") for pid in pids)
+    assert program not in (supervisor, parent)
+    assert worker not in (supervisor, program)
 
 
 def test_a_workspace_has_a_host_uid_that_nobody_else_uses(small):
@@ -71,7 +78,8 @@ def test_every_scratch_call_has_a_host_uid_to_itself(small):
                 all_seen.set()
 
         async def call():
-            await client.run("cat /proc/self/uid_map; read -t 30", scratch=True, stdin=hold(), on_output=note)
+            code = "import os; os.system('cat /proc/self/uid_map'); input()"
+            await client.run(code, "python", scratch=True, stdin=hold(), on_output=note)
 
         async with small.client() as client, trio.open_nursery() as nursery:
             nursery.start_soon(call)
@@ -203,7 +211,8 @@ def test_cpu_is_limited(small):
 
 def test_a_program_that_ignores_signals_is_still_stopped_on_time(small):
     with Blocking(small) as client:
-        result = client.run("trap '' TERM INT HUP; sleep 1.5; echo survived", timeout=0.2, scratch=True)
+        code = "import os; os.system('trap \"\" TERM INT HUP; sleep 1.5; echo survived')"
+        result = client.run(code, "python", timeout=0.2, scratch=True)
     assert (result.status, result.stdout.text) == ("timeout", "")
 
 
@@ -293,17 +302,12 @@ def test_a_guest_cannot_signal_init(small):
 
 
 def test_a_jail_dies_with_the_launcher(small):
-    with Blocking(small) as client:
-        job = client.start_job("echo ready; read -t 60; echo survived", user=(user := new_user()))
-        client.read_job(job.id, user=user, wait=30)
+    with live_jail(small) as jail:
         os.kill(launcher := small.launcher(), signal.SIGKILL)
         until(lambda: not is_running(launcher), "the launcher to end")
-        with suppress(AssertionError):  # what the job prints next decides
-            until(lambda: client.read_job(job.id, user=user).job.status != "running", seconds=1)
-        refusal(client.write_job, job.id, "\n", user=user)
-        while job.status == "running":
-            job = client.read_job(job.id, user=user, offset=job.end, wait=10).job
-        assert client.read_job(job.id, user=user).data == b"ready\n"
+        with suppress(AssertionError):  # the check below decides
+            until(lambda: not is_running(jail.program), seconds=2)
+        assert not is_running(jail.program)
 
 
 def test_the_front_end_gives_up_root(mcp):

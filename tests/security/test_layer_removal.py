@@ -12,6 +12,7 @@ from tests.security.harness import Blocking, Edit, altered_jaild, look
 from tests.support import ROOT
 
 CONFINE = "supervisor/launcher/confine.py"
+FORKING = "supervisor/launcher/forking.py"
 STEPS = re.findall(r'with step\("(.+?)"\):.*\n', (ROOT / "jaild" / CONFINE).read_text())
 
 
@@ -40,7 +41,7 @@ LAYERS = {
     "UTS namespace": ([Edit(CONFINE, " | linux.CLONE_NEWUTS", "")], [namespace("uts")]),
     "cgroup namespace": ([Edit(CONFINE, " | linux.CLONE_NEWCGROUP", "")], [namespace("cgroup")]),
     "PID namespace": (
-        [without("linux.unshare(linux.CLONE_NEWPID)", "supervisor/launcher/process.py")],
+        [without("linux.unshare(linux.CLONE_NEWPID)", FORKING)],
         [namespace("pid")],
     ),
     "own uid": (
@@ -71,8 +72,8 @@ LAYERS = {
         [Edit("supervisor/jails/jail.py", "trio.move_on_after(seconds)", "trio.move_on_after(60)")],
         [isolation.test_a_program_that_ignores_signals_is_still_stopped_on_time],
     ),
-    "descriptors": (
-        [without("close_all_but(control.socket.fileno(), kept)")],
+    "descriptors": (  # bash would wait for its call on a socket left at 3
+        [Edit(CONFINE, "close_all_but(control.socket.fileno(), kept)", "os.close(3)")],
         [
             faults.test_a_program_inherits_only_its_three_streams,
             faults.test_init_and_the_file_worker_keep_nothing_of_the_host_open,
@@ -134,16 +135,40 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_test_notices_when_a_layer_is_taken_away(tmp_path, layer):
-    edits, tests = LAYERS[layer]
-    with isolation.small_host(altered_jaild(tmp_path, edits)) as weakened:
+TEMPLATE = "supervisor/launcher/template.py"
+# Where a forked jail gets the layer in another place.
+# A template's child that lacks its own mount or UTS namespace may not mount, or name its host, so it never runs.
+UNDER_BATCH = {name: layer for name, layer in LAYERS.items() if name not in ("mount namespace", "UTS namespace")} | {
+    "PID namespace": (
+        [Edit(FORKING, "linux.unshare(linux.CLONE_NEWPID)", "os.getpid() == 1 or linux.unshare(linux.CLONE_NEWPID)")],
+        [namespace("pid")],
+    ),
+    "descriptors": (
+        [*LAYERS["descriptors"][0], Edit("template.py", "        close_all_but()\n        prctl", "        prctl")],
+        LAYERS["descriptors"][1],
+    ),
+    "death with the launcher": (
+        [without("prctl.set_pdeathsig(signal.SIGKILL)", TEMPLATE)],
+        LAYERS["death with the launcher"][1],
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("base", "layer"),
+    [("default", layer) for layer in LAYERS]
+    + [pytest.param("batch", layer, marks=pytest.mark.long) for layer in UNDER_BATCH],
+)
+def test_a_test_notices_when_a_layer_is_taken_away(tmp_path, base, layer):
+    edits, tests = (LAYERS if base == "default" else UNDER_BATCH)[layer]
+    with isolation.small_host(altered_jaild(tmp_path, edits), base) as weakened:
         for test in tests:
             with pytest.raises(AssertionError, match=r"^assert "):  # its own check, not a wait that ran out
                 test(weakened)
 
 
-def test_nothing_runs_when_a_layer_cannot_be_applied(tmp_path):
+@pytest.mark.parametrize("base", ["default", "batch"])
+def test_nothing_runs_when_a_layer_cannot_be_applied(tmp_path, base):
     """In this copy, step n fails for the user named n."""
     edits = [
         Edit(CONFINE, f'with step("{name}"):', f'with step("{name}"), _failing(spec.home == "/workspaces/{number}"):')
@@ -152,9 +177,9 @@ def test_nothing_runs_when_a_layer_cannot_be_applied(tmp_path):
     failing = "def _failing(now):\n    if now:\n        raise OSError('injected')\n    return memoryview(b'')\n\n\n"
     edits.append(Edit(CONFINE, "def confine(", failing + "def confine("))
     assert len(STEPS) >= 10
-    with isolation.small_host(altered_jaild(tmp_path, edits)) as host, Blocking(host) as client:
+    with isolation.small_host(altered_jaild(tmp_path, edits), base) as host, Blocking(host) as client:
         for number, name in enumerate(STEPS):
             with pytest.raises(JaildError, match=f"Nothing ran, because the jail's {name} .*injected") as refused:
-                client.run("true", user=str(number))
+                client.run("pass", "python", user=str(number))
             assert refused.value.code == "sandbox_error"
         assert look(host, "seen = 'still serving'") == "still serving"

@@ -10,7 +10,13 @@ import site
 import sys
 
 CODE_DIRECTORY = "/code"
-OWN_FILE = __file__  # which Python 3.13 deletes before it calls the excepthook
+OWN_FILES = {__file__}  # Python 3.13 deletes that name before it calls the excepthook
+STEERING = (b"environ", b"putenv", b"sys.path", b"sys.modules", b"monkey")
+PROGRAMS_HOOK = [sys.excepthook][:0]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from python_ending import Ending
 
 
 def receive_path() -> str:
@@ -47,7 +53,8 @@ class Recorder:
         self.names.add(name.partition(".")[0])
 
 
-def preload(libraries: list[str]) -> set[str]:
+def preload(libraries: list[str], started_with: set[str]) -> set[str]:
+    """Returns the names that a cold start would have looked for."""
     recorder = Recorder()
     sys.meta_path.insert(0, recorder)
     path, os.environ["PATH"] = os.environ["PATH"], "/usr/bin:/bin"  # pandas runs `uname`, and PATH has the workspace
@@ -58,7 +65,7 @@ def preload(libraries: list[str]) -> set[str]:
         recorder.names.add("")  # start again, and let the program meet the error itself
     os.environ["PATH"] = path
     sys.meta_path.remove(recorder)
-    return recorder.names
+    return recorder.names | {name.partition(".")[0] for name in sys.modules.keys() - started_with}
 
 
 def shadowed(names: set[str], directories: list[str]) -> bool:
@@ -77,33 +84,33 @@ def shadowed(names: set[str], directories: list[str]) -> bool:
     return "" in names
 
 
-def steers_imports(path: str) -> bool:
+def steers_imports(path: str, words: tuple[bytes, ...]) -> bool:
     """Whether the script may change how a library loads, before its own import of it."""
     with open(path, "rb") as file:
         source = file.read()
-    return any(word in source for word in (b"environ", b"putenv", b"sys.path", b"sys.modules", b"monkey"))
+    return any(word in source for word in words)
 
 
-def start_cold(path: str) -> None:
+def start_cold(path: str, environment: dict[str, str]) -> None:
     reader, writer = os.pipe()
     os.write(writer, os.fsencode(path))
     os.close(writer)
     os.dup2(reader, 3)
     os.set_inheritable(3, True)
-    os.execve(sys.executable, [sys.executable, __file__], STARTING_ENVIRONMENT)
+    os.execve(sys.executable, [sys.executable, __file__], environment)
 
 
 def hide_own_frames(kind: type[BaseException], error: BaseException, traceback: object) -> None:
     """Installed only as an uncaught exception leaves the program, so Python still picks the exit status."""
     frame = error.__traceback__
-    while frame is not None and frame.tb_frame.f_code.co_filename == OWN_FILE:
+    while frame is not None and frame.tb_frame.f_code.co_filename in OWN_FILES:
         frame = frame.tb_next
     sys.excepthook = PROGRAMS_HOOK[0]
     sys.last_traceback = frame
     sys.excepthook(kind, error.with_traceback(frame), frame)
 
 
-def run(path: str) -> None:
+def run(path: str, ending: "Ending | None") -> None:
     main = type(sys)("__main__")
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
     vars(main).update(__loader__=loader, __builtins__=sys.modules["builtins"], __file__=path)
@@ -114,29 +121,45 @@ def run(path: str) -> None:
     sys.modules["__main__"] = main
     sys.argv[:] = [path]
     sys.orig_argv[1:] = [path]
+    if ending:
+        ending.begin()
     try:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
-    except SystemExit:
+    except BaseException as error:
+        if ending:
+            ending.note(error)
+        if not isinstance(error, SystemExit):
+            PROGRAMS_HOOK.append(sys.excepthook)
+            sys.excepthook = hide_own_frames
         raise
-    except BaseException:
-        PROGRAMS_HOOK.append(sys.excepthook)
-        sys.excepthook = hide_own_frames
-        raise
+
+
+def new_ending() -> "Ending":
+    """While this file's folder is on the path."""
+    from python_ending import Ending
+
+    del sys.modules["python_ending"]
+    return Ending()
+
+
+def start(
+    script: str, environment: dict[str, str], preloaded: set[str], steering: tuple[bytes, ...], ending: "Ending | None"
+) -> None:
+    first = os.path.dirname(script)
+    first = os.getcwd() if first == CODE_DIRECTORY else first
+    added = add_user_site() if not (preloaded and steers_imports(script, steering)) else None
+    if added is None or (preloaded and shadowed(preloaded, [first, *added])):
+        start_cold(script, environment)
+    sys.path.insert(0, first)
+    run(script, ending)
 
 
 if __name__ == "__main__":
-    STARTING_ENVIRONMENT = dict(os.environ)
-    PROGRAMS_HOOK = [sys.excepthook][:0]
+    starting_environment = dict(os.environ)
+    started_with = set(sys.modules)
+    early_ending = new_ending() if sys.argv[1:] else None
     del sys.path[0]
     compile("pass", "", "exec")  # the first call sets the compiler up
-    preloaded = preload(sys.argv[1:]) if sys.argv[1:] else set()
+    names = preload(sys.argv[1:], started_with) if sys.argv[1:] else set()
     gc.freeze()  # spares the collections at exit, which cost more than most calls
-    script = receive_path()
-    first = os.path.dirname(script)
-    first = os.getcwd() if first == CODE_DIRECTORY else first
-    if preloaded and (steers_imports(script) or shadowed(preloaded, [first, *add_user_site()])):
-        start_cold(script)
-    if not preloaded:
-        add_user_site()
-    sys.path.insert(0, first)
-    run(script)
+    start(receive_path(), starting_environment, names, STEERING, early_ending)

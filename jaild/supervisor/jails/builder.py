@@ -23,10 +23,11 @@ from jaild.supervisor.jails.blueprint import Blueprint, Root
 from jaild.supervisor.jails.folders import Folders
 from jaild.supervisor.jails.jail import REPORT, Jail
 from jaild.supervisor.jails.launcher import Launcher
+from jaild.supervisor.jails.parent import Parent, host_pid
 from jaild.supervisor.jails.pipes import Pipes
 from jaild.supervisor.jails.seccomp import compile_filter
 from jaild.supervisor.jails.users import Users
-from jaild.supervisor.launcher.spec import AssembleRoot, Role, Spawn
+from jaild.supervisor.launcher.spec import Role, Spawn
 from jaild.supervisor.network.network import Attach
 
 _BUILD_SECONDS = 90
@@ -52,7 +53,7 @@ class Jails:
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
 
-    async def build(self, blueprint: Blueprint, own: Callable[[Jail], None]) -> Jail:
+    async def build(self, blueprint: Blueprint, own: Callable[[Jail], None], template: Parent | None = None) -> Jail:
         """A confined jail that has received nothing from any caller. Hand it to `discard` afterwards.
 
         `own` is told of it at once, since even one that fails to be built holds its workspace until it is gone.
@@ -62,13 +63,10 @@ class Jails:
             try:
                 undo.callback(self.discard, jail := self._provide(blueprint, theirs))
                 own(jail)
-                await self._spawn(jail, blueprint, theirs)
+                await self._spawn(jail, blueprint, theirs, template)
             finally:
                 for fd in theirs.values():
                     os.close(fd)
-            with step("cgroup"):
-                await jail.group.adopt(jail.pid)
-            await jail.tell(orders.Placed())
             if isinstance(report := await jail.control.receive(REPORT), Refusal):
                 raise JaildError("sandbox_error", report.message)
             if blueprint.linked:
@@ -97,7 +95,7 @@ class Jails:
                         os.close(self._roots.pop(stale))
                     with step("root filesystem"):
                         plan = await in_thread(rootfs.shared_plan, root)
-                    _, self._roots[root] = await self._launcher.ask(AssembleRoot(plan))
+                    self._roots[root] = await (await self._launcher.parent()).assemble(plan)
         return self._roots[root]
 
     def _provide(self, blueprint: Blueprint, theirs: dict[str, int]) -> Jail:
@@ -116,12 +114,19 @@ class Jails:
         self.all[name] = Jail(name, user, uid, group, pipes)
         return self.all[name]
 
-    async def _spawn(self, jail: Jail, blueprint: Blueprint, fds: dict[str, int]) -> None:
+    async def _spawn(self, jail: Jail, blueprint: Blueprint, fds: dict[str, int], template: Parent | None) -> None:
         if blueprint.policy.mounts:
             jail.folders = Folders(blueprint.policy.mounts, blueprint.root.state_dir)
             self._nursery.start_soon(contained, jail.folders.keep_fresh, lambda: jail.kind.at_work, jail.gone)
             await jail.folders.open(fds)
-        fds["root"] = os.dup(await self.assemble(blueprint.root))
+        if not template:  # which is in its root already
+            fds["root"] = os.dup(await self.assemble(blueprint.root))
+        jail.parent = template or await self._launcher.parent()
+        jail.pidfd = await jail.parent.fork(fds["control"])
+        os.close(fds.pop("control"))
+        jail.pid = host_pid(jail.pidfd)
+        with step("cgroup"):
+            await jail.group.adopt(jail.pid)
         for tree in blueprint.trees:
             fds[tree.target] = linux.open_tree(tree.source)
         for number, path in enumerate(jail.group.entrances()):
@@ -134,7 +139,7 @@ class Jails:
             filter=self._filters[blueprint.policy.seccomp, blueprint.policy.system.debuggers],
             descriptors=list(fds),
         )
-        jail.pid, jail.pidfd = await self._launcher.ask(request, list(fds.values()))
+        await jail.control.send(request, list(fds.values()))
 
     async def _destroy(self, jail: Jail) -> None:
         try:
@@ -148,7 +153,8 @@ class Jails:
                     await jail.group.remove()
                 finally:
                     await contained(self._users.leave, jail.user, jail.name)
-                    await self._launcher.reap(jail.pid, jail.pidfd)
+                    if jail.parent:
+                        await jail.parent.reap(jail.pidfd)
         finally:
             del self.all[jail.name]
             self._meter.jails.remove(jail.group.directory)

@@ -62,6 +62,7 @@ class Environment:
         self.compile = tuple(tuple(map(self._fill, argv)) for argv in language.compile)
         self.run = tuple(map(self._fill, language.run))
         self.context = tuple(map(self._fill, language.context))
+        self.preload = frozenset((*language.preload, *policy.system.preload.get(language.name, ())))
         # An interpreter that starts before its call must load nothing from the workspace, and cannot know {source}.
         steering = (*_STEER_ANY_START, *language.startup_env, *language.env)
         added = [each for each in installed if each.name != language.name and each.name not in languages.shipped]
@@ -72,6 +73,7 @@ class Environment:
             and not any(fnmatchcase(name, pattern) for name in operators for pattern in steering)
             and not any("{source}" in value for value in self.variables.values())
         )
+        self.forks = self.starts_ahead and policy.system.templates and bool(language.template) and not language.overlays
 
     def _fill(self, text: str) -> str:
         if "{" in text:

@@ -18,6 +18,7 @@ from jaild.protocol.results import Status
 from jaild.supervisor.cgroups.interface import Counters, Group
 from jaild.supervisor.cgroups.members import kill_members
 from jaild.supervisor.jails.folders import Folders
+from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
 from jaild.supervisor.jails.users import User
 from jaild.supervisor.network.link import Link
@@ -32,6 +33,7 @@ class Kind(enum.StrEnum):
 
     STANDBY = "standby"
     WORKER = "worker"
+    TEMPLATE = "template"
     CALL = "call"
     JOB = "job"
     CONTEXT = "context"
@@ -39,7 +41,7 @@ class Kind(enum.StrEnum):
 
     @property
     def at_work(self) -> bool:
-        return self not in (Kind.STANDBY, Kind.WORKER)
+        return self not in (Kind.STANDBY, Kind.WORKER, Kind.TEMPLATE)
 
 
 class Shortage(enum.Enum):
@@ -64,7 +66,8 @@ class Jail:
         self.name, self.user, self.who, self.uid, self.group, self.pipes = name, user, user.who, uid, group, pipes
         self.control = pipes.control
         self.kind, self.label, self.since = Kind.STANDBY, "", time.monotonic()
-        self.pid = self.pidfd = -1  # until the launcher has answered
+        self.parent: Parent | None = None
+        self.pid = self.pidfd = -1  # until its parent has answered
         self.link: Link | None = None
         self.folders: Folders | None = None
         self.saved: orders.Saved | None = None

@@ -21,6 +21,7 @@ from jaild.supervisor.launcher.spec import (
     Filesystem,
     Hide,
     Mount,
+    Role,
     Symlink,
     Tree,
 )
@@ -162,6 +163,8 @@ def _outermost(paths: set[str]) -> list[str]:
 
 def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
     """What each jail gets for itself. No guest has touched any of it when it is applied."""
+    if blueprint.role is Role.TEMPLATE:  # in a user namespace, a /proc can be mounted only where a whole one is
+        return [Filesystem("/proc", "proc", "")]
     limits, home, overlays = blueprint.policy.limits, blueprint.home, blueprint.overlays
     scratch = f"size={int(limits.tmp)},uid={uid},gid={uid}"
     accounts = (

@@ -1,4 +1,4 @@
-"""The confinement sequence. It runs in the launcher's child, which is already PID 1 of a new PID namespace."""
+"""The confinement sequence. It runs in a new child, which is already PID 1 of a new PID namespace."""
 
 import fcntl
 import os
@@ -6,38 +6,50 @@ import resource
 import signal
 import socket
 import struct
+from collections.abc import Callable
+from typing import TypeVar
 
-import msgspec
 import prctl
 
+from jaild.errors import JaildError
 from jaild.linux import syscalls as linux
 from jaild.linux.privileges import drop_capabilities
+from jaild.protocol.envelope import Refusal
 from jaild.protocol.framing import BlockingChannel
-from jaild.protocol.orders import Placed
+from jaild.protocol.orders import Ready
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.launcher.credentials import enter_user_namespace, take_jail_ids
 from jaild.supervisor.launcher.mounts import apply_mounts
 from jaild.supervisor.launcher.spec import Role, Spawn
 
-_PLACED = msgspec.msgpack.Decoder(Placed)
+T = TypeVar("T")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _OPEN_FILES = 16384
 
 
+def reported(
+    steps: Callable[[Spawn, dict[str, int], BlockingChannel], T],
+    spec: Spawn,
+    fds: dict[str, int],
+    control: BlockingChannel,
+) -> T:
+    """Tells the supervisor how the steps went, and returns only if all went well."""
+    try:
+        result = steps(spec, fds, control)
+    except JaildError as error:
+        control.send(Refusal(error.code, error.message))
+        os._exit(1)
+    control.send(Ready())
+    return result
+
+
 def confine(spec: Spawn, fds: dict[str, int], control: BlockingChannel) -> int:
-    """Root on entry, powerless on return.
+    """Root, of the host or of a template's user namespace, on entry; powerless on return.
 
     Returns the one descriptor that the role could not open for itself: the worker's fanotify group, or init's own
     oom_score_adj.
     """
-    with step("cgroup"):
-        join_cgroup(fds, control)
-    with step("namespaces"):
-        enter_namespaces(fds["root"])
-    with step("mounts"):
-        apply_mounts(spec.mounts, fds)
-    with step("process state"):
-        reset_process(fds)
+    enter_surroundings(spec, fds)
     with step("credentials"):
         score = os.open("self/oom_score_adj", os.O_WRONLY, dir_fd=fds["proc"])
         os.write(score, b"0")  # a guest must not inherit any protection that the supervisor has
@@ -56,16 +68,27 @@ def confine(spec: Spawn, fds: dict[str, int], control: BlockingChannel) -> int:
     return kept
 
 
-def join_cgroup(fds: dict[str, int], control: BlockingChannel) -> None:
+def enter_surroundings(spec: Spawn, fds: dict[str, int]) -> None:
+    with step("cgroup"):
+        join_cgroup(fds)
+    with step("namespaces"):
+        enter_namespaces(fds.get("root"))
+    with step("mounts"):
+        apply_mounts(spec.mounts, fds)
+    with step("process state"):
+        reset_process(fds)
+
+
+def join_cgroup(fds: dict[str, int]) -> None:
     for name, fd in fds.items():
         if name.startswith("cgroup"):
             os.write(fd, b"0")
-    control.receive(_PLACED)
 
 
-def enter_namespaces(root: int) -> None:
-    """The mount namespace is a copy of the assembled root's, which has never held a guest."""
-    linux.setns(root, linux.CLONE_NEWNS)
+def enter_namespaces(root: int | None) -> None:
+    """The mount namespace is a copy of the assembled root's, or of a template's. Neither has ever held a guest."""
+    if root is not None:
+        linux.setns(root, linux.CLONE_NEWNS)
     linux.unshare(
         linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS | linux.CLONE_NEWCGROUP
     )

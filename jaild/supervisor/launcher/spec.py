@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 INSIDE_ID = 1000  # the uid and gid that every jail sees
+LIBRARY = "library"  # begins the name of each descriptor from which a template imports jaild
 
 
 class Role(enum.Enum):
@@ -13,6 +14,7 @@ class Role(enum.Enum):
 
     INIT = "init"
     WORKER = "worker"
+    TEMPLATE = "template"
 
 
 class Directory(Struct, tag=True):
@@ -75,8 +77,12 @@ class AssembleRoot(Struct, tag=True):
     mounts: list[Mount]
 
 
+class Fork(Struct, tag=True):
+    """Comes with the child's end of its control socket. Answered by Done, with the child's pid and a pidfd."""
+
+
 class Spawn(Struct, tag=True, kw_only=True):
-    """Answered by Done, with the pid of the jail's init and a pidfd."""
+    """For that child, once it may go on. Answered by Ready."""
 
     role: Role
     uid: int

@@ -17,6 +17,7 @@ from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Root
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.launcher.spec import Role
 
 
@@ -84,11 +85,18 @@ class Presence:
             self._environments[language.name] = known
         return known
 
-    async def build_standby(self, language: Language | None) -> Jail:
+    async def build_standby(self, language: Language | None, template: Parent | None) -> Jail:
         """A jail for any code. A language adds its root and so on."""
-        return await self._build(Kind.STANDBY, None, (), language)
+        return await self._build(Kind.STANDBY, None, (), language, template)
 
-    async def _build(self, kind: Kind, uid: int | None, trees: tuple[HostTree, ...], language: Language | None) -> Jail:
+    async def _build(
+        self,
+        kind: Kind,
+        uid: int | None,
+        trees: tuple[HostTree, ...],
+        language: Language | None,
+        template: Parent | None,
+    ) -> Jail:
         blueprint = Blueprint(
             who=self.who,
             policy=self.policy,
@@ -101,7 +109,7 @@ class Presence:
             linked=kind is Kind.STANDBY,
             database=bool(language and language.database),
         )
-        return await self._jails.build(blueprint, self._own.add)
+        return await self._jails.build(blueprint, self._own.add, template)
 
     def begin_stopping(self, cause: str = "") -> None:
         self.stopping, self._cause = True, cause

@@ -16,6 +16,7 @@ from jaild.supervisor.base.steps import step
 from jaild.supervisor.jails.blueprint import HostTree
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.worker import FileWorker
 from jaild.supervisor.sessions.writers import Claim, Writers
@@ -106,14 +107,16 @@ class Session(Presence):
             return True
         return False
 
-    async def build(self, kind: Kind, volume: Volume, language: Language | None = None) -> Jail:
+    async def build(
+        self, kind: Kind, volume: Volume, language: Language | None = None, template: Parent | None = None
+    ) -> Jail:
         with step("workspace"):
             output = await self._outputs.make_directory(self.workspace.id)
         trees = (HostTree(volume.home, self.home, writable=True), HostTree(output, OUTPUT_DIRECTORY))
-        return await self._build(kind, self.workspace.uid, trees, language)
+        return await self._build(kind, self.workspace.uid, trees, language, template)
 
-    async def build_standby(self, language: Language | None) -> Jail:
-        return await self.build(Kind.STANDBY, await self.mount(), language)
+    async def build_standby(self, language: Language | None, template: Parent | None) -> Jail:
+        return await self.build(Kind.STANDBY, await self.mount(), language, template)
 
     async def _build_worker(self) -> Jail:
         return await self.build(Kind.WORKER, await self.mount())

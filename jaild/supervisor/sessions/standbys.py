@@ -1,13 +1,14 @@
-"""Builds each session's next jail, and starts its interpreter, while the model is thinking."""
+"""Builds each session's next jails, and starts their interpreters, while the model is thinking or its calls run."""
 
-from contextlib import suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import trio
 
 from jaild.errors import JaildError
-from jaild.policy.languages import Language
-from jaild.protocol.operations import Run
 from jaild.protocol.orders import CODE_DIRECTORY, Prestart
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained
@@ -15,42 +16,15 @@ from jaild.supervisor.jails.builder import AFTER_THE_REPLY, Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail
 from jaild.supervisor.sessions.admission import Admission
+from jaild.supervisor.sessions.flavor import Flavor
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
+from jaild.supervisor.sessions.templates import Templates
 
-PER_SESSION = 3
+FLAVORS = 3  # that one session keeps
+MOST_ALIKE = 8
+_BURST_GAP = 0.02  # a call that follows this soon after the last leaves no pause to build in
 _GUESS = 4 << 20  # what a standby is taken to cost until it is measured; a preload multiplies it
-
-
-@dataclass(frozen=True)
-class Flavor:
-    """What a jail must be like to serve some work."""
-
-    language: Language = field(compare=False)
-    made_for: str  # the language's name; empty for a plain jail, fit for any language that needs nothing special
-    prestarted: bool = False
-    preloads: frozenset[str] = frozenset()
-
-    @classmethod
-    def cold(cls, language: Language) -> "Flavor":
-        return cls(language, language.name if language.root or language.overlays or language.database else "")
-
-    @classmethod
-    def warmest(cls, environment: Environment, call: Run) -> "Flavor":
-        """In which `call` cannot tell that it was started ahead."""
-        language, code = environment.language, call.code
-        path_unknown = call.filename and any("{source}" in argument for argument in language.run)
-        if not environment.starts_ahead or call.working_directory or call.terminal or path_unknown:
-            return cls.cold(language)
-        # Only libraries that the code names, so that no program is handed one that it did not ask for.
-        named = (
-            each for each in language.preload if f"import {each}".encode() in code or f"from {each}".encode() in code
-        )
-        return cls(language, language.name, True, frozenset(named))
-
-    def can_serve(self, wanted: "Flavor") -> bool:
-        same = (self.made_for, self.prestarted) == (wanted.made_for, wanted.prestarted)
-        return same and self.preloads <= wanted.preloads
 
 
 @dataclass(eq=False)
@@ -65,19 +39,31 @@ class _Standby:
     dropped: bool = False
 
 
+@dataclass(eq=False)
+class _Stock:
+    """One session's."""
+
+    standbys: list[_Standby] = field(default_factory=list)  # the oldest first
+    running: int = 0
+    peak: int = 0  # the most calls at once in this burst
+    last_end: float = -math.inf
+
+
 class Standbys:
-    def __init__(self, settings: Settings, admission: Admission, jails: Jails, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, settings: Settings, admission: Admission, jails: Jails, templates: Templates, nursery: trio.Nursery
+    ) -> None:
         self._settings, self._admission, self._jails, self._nursery = settings, admission, jails, nursery
-        self._by_session: dict[Presence, dict[Flavor, _Standby]] = {}  # both levels: least recently used first
+        self._templates = templates
+        self._stocks: dict[Presence, _Stock] = {}  # the least recently used first
         self._memory = 0
         self._budget: int = settings.host.standby_memory
 
     async def take(self, session: Presence, flavor: Flavor) -> Jail:
         """The best standby for `flavor`, or a jail built now. Either way it has never been used."""
-        cold = Flavor.cold(flavor.language)
-        own = self._by_session.get(session, {})
-        while fitting := [each for each in own if each == cold or each.can_serve(flavor)]:
-            standby = own[max(fitting, key=lambda each: (each.prestarted, len(each.preloads)))]
+        own = self._stocks[session].standbys if session in self._stocks else []
+        while fitting := [each for each in own if each.flavor.can_serve(flavor)]:
+            standby = max(fitting, key=lambda each: (each.flavor.prestarted, len(each.flavor.preloads)))
             self._remove(standby)
             standby.wanted.set()
             if not standby.built.is_set():
@@ -88,60 +74,83 @@ class Standbys:
                 if current and standby.generation == self._settings.generation and not jail.control.hung_up():
                     return jail
                 self._jails.discard(jail)
-        return await _build(session, cold)
+        return await self._build(session, flavor if flavor.forked else Flavor.cold(flavor.language))
 
-    def replenish(self, session: Presence, flavor: Flavor) -> None:
-        memory = _GUESS * (1 + 2 * flavor.prestarted + 8 * len(flavor.preloads))
+    @contextmanager
+    def replaced(self, session: Presence, flavor: Flavor) -> Iterator[None]:
+        """Around a call. Its jail is replaced afterwards, or in a burst at once."""
+        stock = self._stocks[session] = self._stocks.pop(session) if session in self._stocks else _Stock()
+        in_burst = stock.running or trio.current_time() - stock.last_end < _BURST_GAP
+        stock.running += 1
+        stock.peak = max(stock.peak, stock.running) if in_burst else 1
+        if in_burst:
+            self._replenish(session, stock, flavor, delay=0)
+        try:
+            yield
+        finally:
+            stock.running, stock.last_end = stock.running - 1, trio.current_time()
+            self._replenish(session, stock, flavor, AFTER_THE_REPLY)
+
+    def _replenish(self, session: Presence, stock: _Stock, flavor: Flavor, delay: float) -> None:
+        heavy = len(flavor.preloads) * flavor.prestarted
+        if sum(each.flavor == flavor for each in stock.standbys) >= (1 if heavy else min(stock.peak, MOST_ALIKE)):
+            return
+        memory = _GUESS * (1 + 2 * flavor.prestarted + 8 * heavy)
         outdated = self._settings.languages.all.get(flavor.language.name) is not flavor.language  # by a reload
-        room = self._budget if isinstance(session, Session) else self._budget - self._memory  # eval displaces nothing
+        first = isinstance(session, Session) and stock.peak == 1  # neither eval nor a burst displaces another's
+        room = self._budget if first else self._budget - self._memory
         if user_memory := session.policy.limits.user_memory:  # standbys count against it, and must never matter
-            room = min(room, user_memory // 8 // PER_SESSION)
+            room = min(room, user_memory // 8 - sum(each.memory for each in stock.standbys))
         if outdated or session.stopping or self._admission.saturated or memory > room:
             return
-        own = self._by_session[session] = self._by_session.pop(session, {})
-        if flavor in own:
-            return
-        if len(own) >= PER_SESSION:
-            self._drop(next(iter(own.values())))
+        while len({each.flavor for each in stock.standbys} | {flavor}) > FLAVORS:
+            self._drop(stock.standbys[0])
         self._shrink_to(self._budget - memory)
-        standby = own[flavor] = _Standby(session, flavor, self._settings.generation, memory)
+        stock.standbys.append(standby := _Standby(session, flavor, self._settings.generation, memory))
         self._memory += memory
-        self._nursery.start_soon(contained, self._prepare, standby, session.environment(flavor.language))
+        self._nursery.start_soon(contained, self._prepare, standby, session.environment(flavor.language), delay)
 
     def drop_all(self, session: Presence) -> None:
-        for standby in list(self._by_session.get(session, {}).values()):
-            self._drop(standby)
-        self._by_session.pop(session, None)
+        while session in self._stocks and self._stocks[session].standbys:
+            self._drop(self._stocks[session].standbys[0])
+        self._stocks.pop(session, None)
 
     def review(self, held: int) -> None:
         """Measure what has changed, and give way to the jails that are at work. All jails together have `held`."""
-        host, now, working = self._settings.host, trio.current_time(), max(0, held - self._memory)
-        for session, own in self._by_session.items():
-            for standby in list(own.values()):
-                if standby.generation != self._settings.generation:
+        host, now = self._settings.host, trio.current_time()
+        for session, stock in self._stocks.items():
+            idle, seen = now - session.last_used, set()
+            for standby in stock.standbys[::-1]:
+                pins = standby.jail and self._templates.waits_for(standby.jail)
+                if pins or standby.generation != self._settings.generation or (idle > 30 and standby.flavor in seen):
                     self._drop(standby)
-                elif standby.jail and now - session.last_used < 10:
+                elif standby.jail and idle < 10:
                     with suppress(OSError):
                         measured = standby.jail.group.load()[0]
                         self._memory += measured - standby.memory
                         standby.memory = measured
-        self._budget = min(host.standby_memory, (host.memory - working) // 2)
-        self._shrink_to(self._budget)
+                seen.add(standby.flavor)
+        working = max(0, held - self._memory - self._templates.memory)
+        self._share(min(host.standby_memory, (host.memory - working) // 2))
 
     def give_way(self, budget: int) -> None:
         """Until the next review."""
-        self._budget = min(self._budget, budget)
+        self._share(min(self._budget + self._templates.memory, budget))
+
+    def _share(self, budget: int) -> None:
+        self._templates.review(budget * 3 // 4)
+        self._budget = budget - self._templates.memory
         self._shrink_to(self._budget)
 
     def _shrink_to(self, memory: int) -> None:
-        for own in self._by_session.values():
-            while own and self._memory > memory:
-                self._drop(next(iter(own.values())))
+        for stock in self._stocks.values():
+            while stock.standbys and self._memory > memory:
+                self._drop(stock.standbys[0])
             if self._memory <= memory:
                 return
 
     def _remove(self, standby: _Standby) -> None:
-        del self._by_session[standby.session][standby.flavor]
+        self._stocks[standby.session].standbys.remove(standby)
         self._memory -= standby.memory
 
     def _drop(self, standby: _Standby) -> None:
@@ -150,17 +159,18 @@ class Standbys:
         if standby.jail:
             self._jails.discard(standby.jail)
 
-    async def _prepare(self, standby: _Standby, environment: Environment) -> None:
+    async def _prepare(self, standby: _Standby, environment: Environment, delay: float) -> None:
         session, flavor = standby.session, standby.flavor
         try:
             with session.held(in_use=False), suppress(JaildError):  # the next call builds its own, and says why not
-                with trio.move_on_after(AFTER_THE_REPLY):
-                    await standby.wanted.wait()
+                if delay:
+                    with trio.move_on_after(delay):
+                        await standby.wanted.wait()
                 if standby.dropped or session.stopping:
                     return
-                jail = await _build(session, flavor)
+                jail = await self._build(session, flavor)
+                jail.label = " ".join([flavor.made_for, *sorted(flavor.preloads)])
                 if flavor.prestarted:
-                    jail.label = " ".join([flavor.made_for, *sorted(flavor.preloads)])
                     source = f"{CODE_DIRECTORY}/{flavor.language.source}"
                     argv = (word.replace("{source}", source) for word in environment.run)
                     await jail.tell(Prestart((*argv, *sorted(flavor.preloads)), environment.variables))
@@ -171,6 +181,8 @@ class Standbys:
         finally:
             standby.built.set()
 
-
-async def _build(session: Presence, flavor: Flavor) -> Jail:
-    return await session.build_standby(flavor.language if flavor.made_for else None)
+    async def _build(self, session: Presence, flavor: Flavor) -> Jail:
+        build = partial(session.build_standby, flavor.language if flavor.made_for else None)
+        if flavor.forked:
+            return await self._templates.build(session, flavor.language, flavor.preloads, build)
+        return await build(None)

@@ -15,9 +15,9 @@ from jaild.protocol.results import RunResult
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail, Kind, Sink
+from jaild.supervisor.sessions.flavor import Flavor
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import ABORTED, Session
-from jaild.supervisor.sessions.standbys import Flavor
 from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.work.capture import Capture, Forward
 from jaild.supervisor.work.context import Contexts

@@ -14,8 +14,8 @@ from jaild.policy.languages import Language
 from jaild.protocol.results import JobInfo, JobPage, Status
 from jaild.supervisor.base.tasks import Signal
 from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.sessions.flavor import Flavor
 from jaild.supervisor.sessions.session import Session
-from jaild.supervisor.sessions.standbys import Flavor
 from jaild.supervisor.storage.joblog import JobLog
 from jaild.supervisor.storage.outputs import OutputStore, write_failed
 from jaild.supervisor.work.lease import Leases

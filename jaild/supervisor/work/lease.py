@@ -6,9 +6,10 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.admission import Admission, Queue, Ticket
+from jaild.supervisor.sessions.flavor import Flavor
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
-from jaild.supervisor.sessions.standbys import Flavor, Standbys
+from jaild.supervisor.sessions.standbys import Standbys
 from jaild.supervisor.sessions.writers import Need
 from jaild.supervisor.storage.volume import Volume
 
@@ -40,7 +41,7 @@ class Leases:
                     await session.worker.start()
                 jail = await self._standbys.take(user, flavor)
                 if kind is Kind.CALL:
-                    stack.callback(self._standbys.replenish, user, flavor)
+                    stack.enter_context(self._standbys.replaced(user, flavor))
                 stack.callback(self._jails.discard, jail)
             jail.assign(kind, label)
             if claim:

@@ -10,7 +10,6 @@ import trio.testing
 from jaild.protocol.channel import Channel
 from jaild.supervisor.base.helper import LOST, Helper
 from jaild.supervisor.jails.launcher import Launcher
-from jaild.supervisor.launcher.spec import AssembleRoot
 from jaild.supervisor.storage import guard
 
 
@@ -31,8 +30,7 @@ async def test_the_event_loop_runs_on_while_the_launcher_starts(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", SlowStart)
     async with aclosing(Launcher()) as launcher, trio.open_nursery() as nursery:
         nursery.start_soon(other_work)
-        _, root = await launcher.ask(AssembleRoot([]))
-        os.close(root)
+        os.close(await (await launcher.parent()).assemble([]))
     assert waits == [True]
 
 

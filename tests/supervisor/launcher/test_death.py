@@ -21,8 +21,8 @@ def test_a_dead_launcher_costs_only_the_calls_in_progress():
 def test_a_launcher_that_dies_just_after_a_fork_leaves_no_jail_waiting(tmp_path):
     for folder in ("jaild", "policies"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    launcher, marker = tmp_path / "jaild/supervisor/launcher/process.py", tmp_path / "die"
-    fork = "                    return pid\n"
+    launcher, marker = tmp_path / "jaild/supervisor/launcher/forking.py", tmp_path / "die"
+    fork = "                    fds.append(os.pidfd_open(pid))\n"
     die = f"                    os.path.exists({str(marker)!r}) and os._exit(1)\n"
     assert fork in launcher.read_text()
     launcher.write_text(launcher.read_text().replace(fork, die + fork))

@@ -86,6 +86,12 @@ def test_an_unclosed_file_is_flushed_at_exit(mcp, warm):
     mcp.read("out").has(content="kept")
 
 
+def test_an_unclosed_file_is_flushed_even_if_a_preloaded_cache_holds_the_program(mcp, warm):
+    held = "import numpy, typing\nclass A:\n    def m(self): pass\ntyping.List[A]\n"
+    warm("python", held + "f = open('out', 'w'); f.write('kept')", "python numpy").prints("")
+    mcp.read("out").has(content="kept")
+
+
 def test_random_seeds_differ_between_standbys(warm):
     code = "import numpy, random; print(numpy.random.rand(), random.random(), hash('a'))"
     first, second = (warm("python", code, "python numpy")["stdout"].split() for _ in range(2))

@@ -1,0 +1,177 @@
+"""Under `batch`, Python jails are forked from a template. They behave as any other, and share no state."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from jaild.client import SyncClient
+from tests.security.harness import Edit, altered_jaild, look, status_of
+from tests.supervisor.sessions.test_standbys import PYTHON, visible
+from tests.support import Host, children_of, is_running, new_user, until
+
+BATCH = 'extends = "batch"\n'
+ORIGIN = "print(open('/proc/self/cmdline').read().split('\\0')[1])"
+FORKED, EXECUTED = "/jaild/python_template.py\n", "/jaild/python_main.py\n"
+TEMPLATES = "supervisor/sessions/templates.py"
+
+
+@pytest.fixture(scope="module")
+def batch():
+    with Host(BATCH) as running:
+        running.front_end = running.mcp()
+        yield running
+
+
+@pytest.fixture
+def forked(batch):
+    batch.front_end.user = new_user()
+    yield batch.front_end
+    batch.front_end.call("stop_session")
+
+
+def templates(host):
+    with SyncClient(host.socket) as client:
+        return [jail for jail in client.jails() if jail.kind == "template"]
+
+
+def test_only_the_batch_policy_forks(mcp, forked):
+    forked.python(ORIGIN).prints(FORKED)
+    forked.call("eval_code", language="python", code=ORIGIN).prints(FORKED)
+    mcp.python(ORIGIN).prints(EXECUTED)
+
+
+ENDINGS = {
+    "unclosed file": "f = open('/dev/stdout', 'w'); f.write('kept')",
+    "own buffer": "import sys; sys.stdout = open(1, 'w', closefd=False); print('kept')",
+    "second buffer": "out = open(1, 'w', closefd=False); out.write('kept')",
+    "held by a cache": "import typing\nclass A:\n    def __del__(self): print('del')\na = A(); typing.List[A]",
+    "generator": "def g():\n    try: yield\n    finally: print('closed')\nit = g(); next(it)",
+    "C library": "import ctypes; c = ctypes.CDLL(None); c.fdopen.restype = ctypes.c_void_p\n"
+    "c.fputs(b'kept', ctypes.c_void_p(c.fdopen(1, b'w')))",
+    "temporary folder": "import tempfile, weakref\nweakref.finalize(t := tempfile.TemporaryDirectory(), print, 1)",
+    "unittest": "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(1, 2)\n"
+    "unittest.main(testRunner=unittest.TextTestRunner(open('/dev/null', 'w')))",
+    "exit false": "import sys; sys.exit(False)",
+    "exit in the hook": "import sys\nsys.excepthook = lambda *_: sys.exit(7)\n1 / 0",
+    "closed stdout": "import sys; print(1); sys.stdout.close()",
+    "forked pool": "import multiprocessing as m\ndef f(x): return -x\nwith m.Pool(2) as p: print(p.map(f, [1, 2]))",
+    "alarm": "import signal, time; signal.setitimer(signal.ITIMER_REAL, 0.01); time.sleep(5)",
+    "signals": "print([line for line in open('/proc/self/status') if line.startswith('SigBlk')])\n"
+    "import signal; print([signal.getsignal(each) for each in range(1, 32)])",
+    "process": "import os; print(os.getsid(0) == os.getpid(), os.umask(0), open('/proc/self/oom_score_adj').read())",
+    "variables": "import os; print(os.path.expanduser('~'), os.environ.keys() & {'JAILD_DESCRIPTORS', 'HOME'})\n"
+    "os.system('echo $HOME')",
+    "nothing of jaild": "import importlib.util as u; print([u.find_spec(n) for n in ('jaild', 'msgspec', 'prctl')])",
+}
+
+
+@pytest.mark.parametrize("name", PYTHON | ENDINGS)
+def test_python_is_the_same_forked_and_plain(forked, name):
+    result = forked.python((PYTHON | ENDINGS)[name], filename="p.py", stdin="a\nb\n")
+    assert visible(result) == visible(forked.sh("exec python3 ~/p.py", stdin="a\nb\n"))
+
+
+def test_a_forked_call_has_its_working_directory_figures_and_changed_files(forked):
+    forked.write("sub/near.py", "WORD = 'near'")
+    code = f"import near, pandas; pandas.Series([1]).plot(); print(near.WORD); open('made', 'w'); {ORIGIN}"
+    result = forked.python(code + "\nimport matplotlib.pyplot as p; p.show()", working_directory="sub")
+    assert result.has(stdout=f"near\n{FORKED}", filesChanged=["sub/made"]).images
+
+
+@pytest.mark.parametrize("module", ["random", "statistics", "socket", "numpy"])
+def test_a_file_in_the_workspace_shadows_what_the_template_loaded(forked, module):
+    forked.write(f"{module}.py", "MINE = 7")
+    forked.python(f"import {module}; print({module}.MINE)").prints("7\n")
+
+
+def test_no_two_jails_draw_the_same_random_numbers(forked):
+    code = f"""{ORIGIN}
+import multiprocessing, os, random, secrets, ssl, tempfile, uuid, numpy, pandas
+print(random.random(), numpy.random.rand(), numpy.random.default_rng().random(), ssl.RAND_bytes(8).hex(), uuid.uuid4())
+print(secrets.token_hex(), tempfile.mktemp(), multiprocessing.current_process().authkey.hex(), uuid.uuid1().clock_seq)
+print(pandas.Series(range(10**4)).sample(3).sum(), pandas.Series(range(10**4)).sample(3).prod())
+"""
+    first, second = (forked.python(code)["stdout"].split() for _ in range(2))
+    assert [a == b for a, b in zip(first, second, strict=True)] == [True] + [False] * 11
+
+
+def test_what_a_jail_does_to_a_module_reaches_no_other(forked):
+    forked.python(f"import json, builtins, pandas; json.x = builtins.x = pandas.x = 1; {ORIGIN}").prints(FORKED)
+    code = "import json, builtins, pandas; print([hasattr(each, 'x') for each in (json, builtins, pandas)])"
+    forked.python(code).prints("[False, False, False]\n")
+
+
+def test_a_jails_memory_holds_no_trace_of_another(batch):
+    earlier, secret = new_user(), os.urandom(8).hex()
+    with SyncClient(batch.socket) as client:
+        assert client.run(f"print(input())  # {secret}", "python", user=earlier, stdin=secret).status == "ok"
+    program = f"""
+        import re
+        seen, wanted = [], [{earlier[::-1]!r}, {secret[::-1]!r}, "dlihc eht ylno"]
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+            for line in open("/proc/self/maps").read().splitlines():
+                start, end = (int(address, 16) for address in line.split()[0].split("-"))
+                if line.split()[1].startswith("rw"):
+                    backwards = os.pread(memory.fileno(), end - start, start)[::-1].lower()
+                    seen += [word for word in wanted if word.encode() in backwards]
+                    del backwards
+    """
+    assert set(look(batch, program, user=new_user())) == {"dlihc eht ylno"}  # of a docstring, so the search works
+
+
+def test_tenants_share_no_template(batch):
+    def hashed(tenant, user):
+        with SyncClient(batch.socket, tenant=tenant) as client:
+            return client.run("print(hash('a'), id(None))", "python", user=user, scratch=True).stdout.text
+
+    assert hashed("one", "a") == hashed("one", "b") != hashed("two", "a")
+
+
+def test_a_template_has_no_privilege_on_the_host_and_sees_none_of_it(batch, forked):
+    forked.python(ORIGIN).prints(FORKED)
+    for template in templates(batch):
+        for pid in (template.pid, *children_of(template.pid)):
+            status = status_of(pid)
+            assert "0" not in status["Uid"].split() + status["Gid"].split() and not status["Groups"]
+            assert status["NoNewPrivs"] == "1"
+            for kind in ("user", "mnt", "net", "pid", "ipc", "uts", "cgroup"):
+                assert os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/{batch.process.pid}/ns/{kind}")
+            mapped = [line.split() for line in Path(f"/proc/{pid}/uid_map").read_text().splitlines()]
+            assert min(int(outside) for _, outside, _ in mapped) > 65535
+            assert not os.listdir(f"/proc/{pid}/root/workspaces") and not os.path.exists(f"/proc/{pid}/root/root")
+
+
+def test_a_dead_template_is_replaced(batch, forked):
+    forked.python(ORIGIN).prints(FORKED)
+    for template in templates(batch):
+        os.kill(template.pid, signal.SIGKILL)
+        until(lambda pid=template.pid: not is_running(pid))
+    until(lambda: forked.python(ORIGIN).has(status="ok")["stdout"] == FORKED, "a forked jail")
+
+
+def test_a_worn_template_is_replaced_and_outlives_its_last_call(tmp_path):
+    command = altered_jaild(tmp_path, [Edit(TEMPLATES, "MOST_SECONDS = 2000,", "MOST_SECONDS = 3,")])
+    with Host(BATCH, command=command) as host:
+        mcp = host.mcp()
+        slow = mcp.begin("execute_code", language="python", code="import os, time\nfor _ in range(600):\n"
+            "    if os.path.exists('go'): break\n    time.sleep(0.05)\nprint('whole')")  # fmt: skip
+        (first,) = until(lambda: templates(host))
+        assert 3 <= len({mcp.python("print(hash('a'))")["stdout"] for _ in range(12)}) < 12
+        until(lambda: len(templates(host)) == 2, "the other worn ones to go")
+        mcp.write("go", "")
+        mcp.finish(slow).prints("whole\n")
+        until(lambda: first.id not in [each.id for each in templates(host)], "the worn template to go")
+
+
+def test_the_policys_libraries_are_loaded_and_one_that_fails_only_costs_speed():
+    policy = BATCH + '[system.preload]\npython = ["{}"]\n'
+    code = "import yaml, sys; print('pandas' in vars(sys)['modules']); " + ORIGIN
+    with Host(policy.format("yaml")) as host:
+        mcp = host.mcp()
+        mcp.python(code).prints(f"True\n{FORKED}")
+        host.policy.write_text(policy.format('yaml", "absent'))
+        assert host.cli("policy", "reload").returncode == 0
+        mcp.python(code).prints(f"False\n{EXECUTED}")
+        assert "template did not start" in host.log.read_text() and "absent" in host.log.read_text()
