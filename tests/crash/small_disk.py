@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tests.support import JAILD, Host
 
-# With 512-byte sectors, XFS cannot serve the direct I/O of jaild's loop devices.
-MKFS = {"ext4": ["/sbin/mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["/sbin/mkfs.xfs", "-q", "-K", "-ssize=4096"]}
+MKFS = {"ext4": ["/sbin/mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["/sbin/mkfs.xfs", "-q", "-K"]}
 
 
 @contextmanager

@@ -270,8 +270,9 @@ class Index:
 
 
 def _take_numbers(index: Connection, count: int) -> list[int]:
-    (last,) = _numbers(index, "SELECT last FROM numbers")
-    index.execute("UPDATE numbers SET last = ?", (last + count,))
+    """From SQLite's own sequence, which the installer keeps if it puts an earlier index back."""
+    (last,) = _numbers(index, "SELECT seq FROM sqlite_sequence WHERE name = 'workspaces'")
+    index.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'workspaces'", (last + count,))
     return list(range(last + 1, last + count + 1))
 
 

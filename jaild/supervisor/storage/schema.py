@@ -24,11 +24,9 @@ MIGRATIONS = (
     CREATE TABLE discarded (id INTEGER PRIMARY KEY);  -- no longer, or not yet, a workspace: its files are to go
     """,
     """
-    CREATE TABLE numbers (last INTEGER NOT NULL);  -- for workspaces and images; none is given out twice
-    INSERT INTO numbers SELECT coalesce(max(seq), 0) FROM sqlite_sequence;
     ALTER TABLE workspaces RENAME TO unnamed;
     CREATE TABLE workspaces (
-        id INTEGER PRIMARY KEY,  -- names its saved output and its jobs' logs
+        id INTEGER PRIMARY KEY AUTOINCREMENT,  -- names its saved output and logs; images draw on the same sequence
         tenant TEXT NOT NULL,
         user TEXT NOT NULL,
         uid INTEGER NOT NULL UNIQUE,
@@ -38,6 +36,8 @@ MIGRATIONS = (
         UNIQUE (tenant, user, name)
     );
     INSERT INTO workspaces SELECT id, tenant, user, uid, created, 'main', id FROM unnamed;
+    DELETE FROM sqlite_sequence WHERE name = 'workspaces';
+    INSERT INTO sqlite_sequence SELECT 'workspaces', coalesce(max(seq), 0) FROM sqlite_sequence;
     DROP TABLE unnamed;
     CREATE TABLE snapshots (
         image INTEGER PRIMARY KEY,

@@ -46,7 +46,7 @@ class Snapshots:
                 volume = await session.healthy_volume()
                 async with self._images.copying:
                     draft = await drafts.enter_async_context(self._images.clone(volume, self._leaving(volume.quota)))
-                if draft.suspect:
+                if session.notice_abort():
                     raise JaildError("host_disk_full", ABORTED)
             await self._keep(draft, partial(self._index.add_snapshot, who, name, session.workspace))
             return self._index.require_snapshot(who, name).info()

@@ -23,7 +23,7 @@ def test_a_migrated_index_goes_back_and_a_later_user_gets_nobody_elses_files():
         assert not snapshot.was_migrated()
         host.stop()
         with closing(sqlite3.connect(host.state / "index.sqlite")) as index:
-            index.executescript("ALTER TABLE workspaces RENAME user TO name; PRAGMA user_version = 1000")
+            index.executescript("ALTER TABLE workspaces RENAME user TO person; PRAGMA user_version = 1000")
         assert snapshot.was_migrated()
         snapshot.restore()
         host.start()
