@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.supervisor.owner import Owner
 from tests.support import JAILD, Host, new_user, until
 
 
@@ -23,6 +24,16 @@ def test_a_flooding_user_evicts_only_their_own_output(small_store):
     mcp.read(saved, length=2, user_id="quiet").has(content="1\n")
     assert mcp.sh("seq 100000", user_id="quiet")["stdoutFile"]
     mcp.call("stop_session", user_id="loud")
+
+
+@pytest.mark.long
+def test_a_flood_that_is_spread_over_forks_is_still_its_users():
+    with Host(config='[host]\noutput_store = "4MiB"') as host:
+        quiet, loud = Owner(host), Owner(host)
+        saved = quiet.run("head -c 1500K /dev/zero").stdout.file
+        for name in ("main", loud.fork("a"), loud.fork("b")):
+            loud.sh("head -c 1M /dev/zero", name)
+        assert quiet.sh(f"wc -c <{saved}") == f"{1500 << 10}\n"
 
 
 def flood(mcp, user, megabytes, then="sleep 60"):

@@ -229,6 +229,20 @@ def test_a_restore_keeps_the_quota_that_the_operator_set(owner):
     assert owner.sh("cat f") == "now\n"
 
 
+def test_a_damaged_workspace_can_be_rolled_back(owner):
+    before = images(owner.host)
+    owner.sh("echo whole >f")
+    (image,) = images(owner.host) - before
+    owner.snapshot("whole")
+    owner.ask(op.StopSession)
+    until(lambda: not owner.host.loop_devices(), "the image to be let go")
+    with image.open("r+b") as file:
+        file.write(bytes(8192))
+    assert refusal(owner.sh, "true") == refusal(owner.snapshot) == "sandbox_error"
+    owner.restore("whole")
+    assert owner.sh("cat f") == "whole\n"
+
+
 def test_the_operators_commands_know_of_forks_and_snapshots(owner):
     owner.fork("side")
     owner.sh("echo side >f", "side")
