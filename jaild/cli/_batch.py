@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 import click
 import msgspec
 
-from jaild.cli._batch_lines import Line, lines_of, object_in, program_in
+from jaild.cli._batch_lines import Line, lines_of, notes_on, object_in, program_in
 from jaild.cli._common import harmless, run_as_json, write_all
 from jaild.client import Client
 from jaild.client.in_order import InOrder, Window
@@ -68,6 +68,7 @@ async def _run(runner: Runner, line: Line) -> _Result:
         run = error
     names = {"line": line.number, "id": given.get("id")}
     if not isinstance(run, JaildError):
+        run.notes += notes_on(given)
         return _Result(run.status, msgspec.json.encode(names | run_as_json(run)))
     problem = f"line {line.number}: {run.message}"
     refusal = {"status": _REFUSED, "error": {"code": run.code, "message": problem}}

@@ -1,6 +1,8 @@
 """The input of `jaild run --batch`: JSON Lines, each the arguments of one run."""
 
 import codecs
+import difflib
+import functools
 import os
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -12,7 +14,6 @@ import trio
 from jaild.client import Program
 from jaild.errors import JaildError, quote
 from jaild.frontend.mcp.tool import Parameter
-from jaild.policy.tomlfile import suggestion
 
 MAX_LINE = 32 << 20
 
@@ -69,11 +70,10 @@ def object_in(line: Line) -> dict[str, Any]:
 def program_in(given: dict[str, Any]) -> Program:
     program: dict[str, Any] = {}
     for key, value in given.items():
-        if key == "id" or value is None:
+        if meant := _misspelt(key[:40]):
+            raise JaildError("invalid_argument", f"A program has no key {quote(key, 40)}; did you mean {meant!r}?")
+        if key not in _KEYS or value is None:
             continue
-        if key not in _KEYS:
-            hint = f"{suggestion(key, _KEYS)} Your own data can go in id, which takes any JSON."
-            raise JaildError("invalid_argument", f"A program has no key {quote(key, 40)}; {hint}")
         argument, parameter = _KEYS[key]
         value = parameter.check(key, value) / 1000 if key == "timeout_ms" else parameter.check(key, value)
         if program.setdefault(argument, value) != value:
@@ -83,3 +83,16 @@ def program_in(given: dict[str, Any]) -> Program:
     if given.get("command") is not None:
         program.setdefault("language", None)
     return cast(Program, program)
+
+
+def notes_on(given: dict[str, Any]) -> list[str]:
+    """Data sets have keys of their own, such as an expected answer."""
+    if not (ignored := [quote(key, 40) for key in given if key != "id" and key not in _KEYS]):
+        return []
+    return [f"These keys were ignored: {', '.join(ignored[:10])}. Put what should come back in id."]
+
+
+@functools.lru_cache
+def _misspelt(key: str) -> str | None:
+    near = [] if key in _KEYS else difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.87)
+    return near[0] if near else None

@@ -50,7 +50,8 @@ class Pool:
     ) -> Reply | Refusal | Exception:
         sent = reusable = False
         try:
-            sent = await self._send(connection, request, who)
+            large = len(request.operation) > _LARGE
+            sent = await (self._send_in_turn(connection, request, who) if large else connection.send(request))
             if source is not None:
                 return await connection.answer_while_sending(source, sink)
             answer, reusable = await connection.answer(sink), True
@@ -89,10 +90,8 @@ class Pool:
             connection.close()
             raise
 
-    async def _send(self, connection: Connection, request: Request, who: Sender) -> bool:
-        if len(request.operation) <= _LARGE:
-            return await connection.send(request)
-        # The supervisor learns whose a request is only once it has all of it, so a user's large ones go in turn.
+    async def _send_in_turn(self, connection: Connection, request: Request, who: Sender) -> bool:
+        """The supervisor learns whose a request is only once it has all of it, so a user's large ones go in turn."""
         async with self._senders.setdefault(who, connection.loop.lock()):
             return await connection.send(request)
 

@@ -1,7 +1,6 @@
 """Divides a capacity among users, wherever their requests meet on the way to the supervisor's queues."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
@@ -25,7 +24,7 @@ class Shares:
     def __init__(self, capacity: int, what: str) -> None:
         """`what` names the bound, with its size."""
         self._free, self._what = capacity, what
-        self._held: Counter[tuple[Hashable, ...]] = Counter()  # by tenant, and by tenant and user
+        self._held: dict[tuple[Hashable, ...], int] = {}  # by tenant, and by tenant and user
         self._counting = threading.Lock()  # threads share a SyncClient
 
     @contextmanager
@@ -35,9 +34,9 @@ class Shares:
 
         def take(more: int) -> None:
             nonlocal taken
-            left = self._free - more
-            if more and (self._held[who] + more > left or self._held[who[:1]] + more > 7 * left):
-                if self._held[who] > taken and self._held[who] + more > left:
+            left, held = self._free - more, self._held.get(who, 0)
+            if more and (held + more > left or self._held.get(who[:1], 0) + more > 7 * left):
+                if held > taken and held + more > left:
                     raise Overloaded(f"This user has overloaded its share of {self._what}", by_caller=True)
                 raise Overloaded(f"Other users have overloaded {self._what}")
             taken += more

@@ -19,7 +19,7 @@ def start(host, user, path, **streams):
 def test_each_line_gets_the_result_of_a_single_run_with_the_flags_as_defaults(host, user, tmp_path):
     programs = [
         {"id": {"task": 7}, "code": "print(input() + '\u2028')", "stdin": "é"},
-        {"code": "exit 3", "language": "bash", "stdin": None},
+        {"code": "exit 3", "language": "bash", "stdin": None, "expected": 3},
         {"command": "echo $BASH_SUBSHELL"},
         *({"command": "sleep 20", key: value} for key, value in [("timeout_seconds", 0.1), ("timeout_ms", 100)]),
     ]
@@ -34,6 +34,7 @@ def test_each_line_gets_the_result_of_a_single_run_with_the_flags_as_defaults(ho
         (7, None, "timeout", ""),
         (9, None, "timeout", ""),
     ]
+    assert "ignored: 'expected'" in results[1]["notes"][-1] and not results[0]["notes"]
     single = json.loads(host.cli("run", "--user", user, "--json", "-c", "true").stdout)
     assert results[0].keys() == single.keys() | {"line", "id"}
     assert done.returncode == 0 and b"5 programs" in done.stderr and b"2 ok, 2 timeout, 1 error" in done.stderr
