@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from jaild.guest.runners.project.tree import LINK, OUR_NAMES, SPECIAL, Tree, Version
+from jaild.guest.runners.project.tree import LINK, SPECIAL, Tree, Version, is_ours
 from jaild.project.folder import Folder, Repository, folders_above
 
 _FILE_VERSION = re.compile(r"[4-7][0-7][0145] [0-9a-f]{32}")
+_NAMES = re.compile(rb"((?!\.\.?/)[^/\0]{1,255}/){1,200}")
 # Also the names that the filesystems of Windows and macOS take for .git.
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*(\Z|[/\\:])", re.IGNORECASE)
+_GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*(\Z|[/\\:])")
 _NAMES_A_PROGRAM = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|attributesfile|excludesfile)|(include|includeif\..*)\.path"
     r"|(alias|pager)\..*|.*\.(clean|smudge|process|textconv|command|cmd|driver|external|helper|program|editor)",
@@ -25,18 +26,17 @@ def is_plain(path: str) -> bool:
         encoded = os.fsencode(path)
     except UnicodeEncodeError:
         return False
-    names = encoded.split(b"/")
-    sound = all(name not in (b"", b".", b"..") and len(name) < 256 for name in names)
-    return sound and len(encoded) < 3000 and len(names) < 200 and "\0" not in path and os.fsdecode(encoded) == path
+    return len(encoded) < 3000 and bool(_NAMES.fullmatch(encoded + b"/")) and os.fsdecode(encoded) == path
 
 
 def _is_gits(path: str) -> bool:
-    return bool(_GIT.search(_UNSEEN.sub("", path)))
+    name = _UNSEEN.sub("", path).lower()
+    return "git" in name and bool(_GIT.search(name))
 
 
 def objection(root: str, path: str, version: Version) -> str | None:
     """Why this version can travel in neither direction."""
-    if not is_plain(path) or OUR_NAMES.search(path):
+    if not is_plain(path) or is_ours(path):
         return "its name is too long or not allowed"
     if _is_gits(path):
         return "git could take it for its own folder"

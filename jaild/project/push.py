@@ -9,9 +9,9 @@ from contextlib import suppress
 import msgspec
 
 from jaild.errors import JaildError, quote
-from jaild.guest.runners.project.frames import PIECE, frame, message
+from jaild.guest.runners.project.frames import PIECE, WHOLE, WITHDRAWN, file_header, frame, message
 from jaild.guest.runners.project.git import GitError, matching
-from jaild.guest.runners.project.tree import LINK, OUR_NAMES, SPECIAL, Version, conflict_name, mode_of
+from jaild.guest.runners.project.tree import LINK, SPECIAL, Version, conflict_name, is_ours, mode_of
 from jaild.project import guard, history
 from jaild.project.base import Base
 from jaild.project.folder import folders_above
@@ -22,7 +22,6 @@ from jaild.project.sides import Meter, Report, Sides, outdated_copies
 _BLOCK = 4096
 _RECORD_BYTES = 250  # for each file, in the base and the workspace's cache
 _UNREAD = "000 " + "0" * 32  # the version of a new file, until it has been sent
-_WHOLE, _WITHDRAWN = frame(b"") + frame(b""), frame(b"") + frame(b"!")
 
 
 class _Received(msgspec.Struct):
@@ -41,6 +40,7 @@ class _Push:
         self._state: State = self._remote.open()
         self.base: Base = (self._state.present and sides.bases.load()) or sides.bases.blank()
         self._texts: list[tuple[str, bytes]] = []
+        self._seen: dict[str, os.stat_result | None] = {}
         self._room_for_texts = TEXT_PER_PUSH
 
     def run(self) -> Report:
@@ -79,7 +79,8 @@ class _Push:
     def _glance(self, path: str) -> Version:
         """Nothing need be compared for a first push, so a file is read only as it is sent."""
         with suppress(OSError):
-            if (info := self._tree.stat(path)) and stat.S_ISREG(info.st_mode):
+            info = self._seen[path] = self._tree.stat(path)
+            if info and stat.S_ISREG(info.st_mode):
                 return _UNREAD
         return self._tree.version(path)
 
@@ -120,7 +121,7 @@ class _Push:
         histories: list[tuple[str, object]],
         objects: dict[str, str],
     ) -> None:
-        infos = {path: self._tree.stat(path) for path, (_, new) in changes.items() if new}
+        infos = {path: self._seen.get(path) or self._tree.stat(path) for path, (_, new) in changes.items() if new}
         sizes = {path: info.st_size if info else 0 for path, info in infos.items()}
         object_sizes = [os.path.getsize(path) for path in objects.values()]
         if sizes or objects:
@@ -134,12 +135,12 @@ class _Push:
             for name, path in objects.items():
                 with open(path, "rb", 0) as file:
                     self._send(name, "444", iter(lambda: file.read(PIECE), b""), meter)
-                self._remote.send(_WHOLE)
-            self._remote.send(message(None) + message({"changes": changes, "histories": histories}))
+                self._remote.send(WHOLE)
+            self._remote.send(frame(b"") + message({"changes": changes, "histories": histories}))
             received = self._remote.answer(_Received)
         self._report.notes += [f"git in the workspace's copy was not updated: {quote(note)}" for note in received.notes]
         for path, (old, new) in changes.items():
-            if OUR_NAMES.search(path):
+            if is_ours(path):
                 continue
             if path not in received.failed:
                 self.base.agree(path, new)
@@ -152,17 +153,17 @@ class _Push:
     def _send_file(self, path: str, version: str, info: os.stat_result | None, meter: Meter) -> Version:
         """Returns the version that was sent, as the file may have changed since it was looked at."""
         if version.startswith(LINK):
-            self._remote.send(message([f"files/{path}", version]))
+            self._remote.send(file_header(f"files/{path}", version))
             return version
         try:
             mode = mode_of(info) if info else "600"
             last = self._send(f"files/{path}", mode, self._tree.read(path), meter)
         except OSError as error:
-            self._remote.send(_WITHDRAWN)
+            self._remote.send(WITHDRAWN)
             if not isinstance(error, FileNotFoundError):
                 self._report.skip(path, f"it cannot be read ({error.strerror})")
             return None
-        self._remote.send(_WHOLE)
+        self._remote.send(WHOLE)
         version = mode + self._tree.known[path][1][3:]
         if info and len(last) == info.st_size < min(LARGEST_TEXT, self._room_for_texts) and b"\0" not in last:
             self._texts.append((version, last))
@@ -170,7 +171,7 @@ class _Push:
         return version
 
     def _send(self, name: str, mode: str, pieces: Iterable[bytes], meter: Meter) -> bytes:
-        self._remote.send(message([name, mode]))
+        self._remote.send(file_header(name, mode))
         piece = b""
         for piece in pieces:
             self._remote.send(frame(piece))
@@ -178,7 +179,9 @@ class _Push:
         return piece
 
     def _require_room(self, sizes: dict[str, int], object_sizes: list[int]) -> None:
-        folders = {folder for path in sizes for folder in folders_above(path)}
+        folders = {
+            above for folder in {path[: path.rfind("/") + 1] for path in sizes} for above in folders_above(folder)
+        }
         files = sum(size + -size % _BLOCK + _RECORD_BYTES for size in sizes.values()) + len(folders) * _BLOCK
         past = sum(size + -size % _BLOCK for size in object_sizes)
         count, state = len(sizes) + len(folders) + len(object_sizes), self._state

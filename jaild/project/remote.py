@@ -25,6 +25,7 @@ T = TypeVar("T")
 _LOADER = "import sys; sys.path.append('/jaild'); from project.main import main; main()"
 _COMMAND = f'PATH=/usr/bin:/bin:/usr/local/bin exec /usr/bin/python3 -I -S -X utf8 -c "{_LOADER}"'.encode()
 _MESSAGE: msgspec.msgpack.Decoder[Chunk | Reply | Refusal] = msgspec.msgpack.Decoder(Chunk | Reply | Refusal)
+_CHUNK = 192 << 10
 _BATCH_BYTES, _BATCH_FILES = 4 << 20, 2000
 _AGAIN = "No file is damaged; run this again."
 
@@ -46,6 +47,7 @@ class State(msgspec.Struct):
 class Remote:
     def __init__(self, connection: socket.socket, place: Place, name: str) -> None:
         connection.setblocking(True)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
         self._channel, self.place, self._name = framing.BlockingChannel(connection), place, name
         self._began: float | None = None  # of the call that is running
         self._outgoing: list[bytes] = []
@@ -95,7 +97,7 @@ class Remote:
     def send(self, data: bytes) -> None:
         self._outgoing.append(data)
         self._unsent += len(data)
-        if self._unsent >= frames.PIECE // 4:
+        if self._unsent >= _CHUNK:
             self._flush()
             with suppress(BlockingIOError):  # nothing comes unasked but the news that the program has ended
                 self._channel.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
@@ -155,8 +157,8 @@ class Remote:
 
     def _flush(self) -> None:
         data, self._outgoing, self._unsent = b"".join(self._outgoing), [], 0
-        for start in range(0, len(data), 2 * frames.PIECE):
-            self._post(Chunk(data[start : start + 2 * frames.PIECE]))
+        for start in range(0, len(data), 2 * _CHUNK):
+            self._post(Chunk(data[start : start + 2 * _CHUNK]))
 
     def _next(self) -> Chunk | Reply:
         try:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .tree import OUR_NAMES
+from .tree import is_ours
 
 _SETTINGS = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.directory=*", "safe.bareRepository=explicit")
 _VARIABLES = {"GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
@@ -65,7 +65,7 @@ def project_files(root: str, git_for: Callable[[str], Git], prefix: str = "") ->
             found.add(path)
         elif os.path.isdir(nested := f"{root}/{path.removesuffix('/')}") and os.path.realpath(nested) == nested:
             found |= project_files(root, git_for, f"{path.removesuffix('/')}/")
-    return {path for path in found if not OUR_NAMES.search(path)}
+    return {path for path in found if not is_ours(path)}
 
 
 def matching(paths: Iterable[str], globs: Sequence[str]) -> set[str]:
@@ -79,7 +79,7 @@ def matching(paths: Iterable[str], globs: Sequence[str]) -> set[str]:
 
 
 def included_files(root: str, globs: Sequence[str]) -> set[str]:
-    return {path for path in matching(_every_file(root), globs) if not OUR_NAMES.search(path)}
+    return {path for path in matching(_every_file(root), globs) if not is_ours(path)}
 
 
 def _every_file(root: str) -> Iterator[str]:

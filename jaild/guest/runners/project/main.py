@@ -20,7 +20,7 @@ RECORDS = ".jaild/projects"
 SIGNATURE = 32  # the bytes with which a base begins
 
 _WRITE_BEHIND = 32 << 20
-_read = open(0, "rb", PIECE, closefd=False).read  # noqa: SIM115
+_read = open(0, "rb", 1 << 17, closefd=False).read  # noqa: SIM115
 _output = sys.stdout.buffer
 
 
@@ -140,8 +140,8 @@ class Copy:
 def _stage(stage: Tree) -> dict[str, str]:
     """Returns the files' stamps. The disk works meanwhile, which shortens the wait at the end."""
     stamps, unsynced, writer = {}, 0, threading.Thread()
-    while header := take_message(_read):
-        path, version = header
+    while header := take(_read):
+        path, version = os.fsdecode(header).split("\0")
         try:
             info = stage.create(path, version, () if version.startswith(LINK) else _pieces())
         except _Withdrawn:
@@ -172,6 +172,8 @@ def _write_behind(folder: str) -> None:
 
 
 def _serve() -> None:
+    with suppress(OSError):
+        fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, PIECE)  # so that init and this take turns less often
     copy = Copy(take_message(_read))
     while True:
         step, arguments = take_message(_read)

@@ -20,8 +20,8 @@ LINK = "link "
 SPECIAL = "special"  # the version of a FIFO, socket or device, and of a file that cannot be read
 MODE_BITS = 0o775
 STAGE = ".jaild-incoming"
-OUR_NAMES = re.compile(rf"(^|/){re.escape(STAGE)}/|\.jaild-conflict-[0-9a-f]{{8}}\Z")
 
+_OURS = re.compile(rf"(^|/){re.escape(STAGE)}/|\.jaild-conflict-[0-9a-f]{{8}}\Z")
 _SETTLED_NS = 2 * 10**9  # the coarsest clock of any filesystem
 _FEW_FILES = 64
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -41,6 +41,10 @@ def mode_of(info: os.stat_result) -> str:
 
 def file_version(mode: str, digest: "hashlib._Hash") -> str:
     return f"{mode} {digest.hexdigest()[:32]}"
+
+
+def is_ours(path: str) -> bool:
+    return ".jaild-" in path and bool(_OURS.search(path))
 
 
 def conflict_name(path: str, version: str) -> str:
