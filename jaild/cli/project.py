@@ -4,7 +4,7 @@ import signal
 import socket as sockets
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 
 import click
 import trio
@@ -12,7 +12,7 @@ import trio
 from jaild.cli._common import harmless, socket_option, tenant_option, user_option, workspace_option
 from jaild.cli._embedded import reach_supervisor
 from jaild.cli._project_flags import history_option, include_option
-from jaild.cli._streams import metered
+from jaild.cli._streams import Meter, metered
 from jaild.client import loops
 from jaild.client.connection import Connection
 from jaild.project.memory import Memory
@@ -60,7 +60,7 @@ def _on_both_sides(body: Callable[[Sides], Callable[[], Report]]) -> Callable[..
         tenant: str | None,
         no_history: bool = False,
     ) -> None:
-        project = Project(os.path.realpath(folder) if folder else "", globs, not no_history, metered)
+        project = Project(os.path.realpath(folder) if folder else "", globs, not no_history, _metered)
         try:
             with reach_supervisor(socket) as path, trio.run(_connect, path) as connection:
                 with explained():
@@ -77,6 +77,10 @@ def _on_both_sides(body: Callable[[Sides], Callable[[], Report]]) -> Callable[..
         sys.exit(bool(report.problems))
 
     return run
+
+
+def _metered(label: str, total: int | None) -> AbstractContextManager[Meter]:
+    return metered(label, total, counting=total is not None)
 
 
 async def _connect(path: str) -> sockets.socket:
@@ -110,7 +114,7 @@ def _summary(report: Report, sentence: str, most_names: int) -> Report:
     for path, (old, new) in sorted(report.changed.items()) if count <= most_names else ():
         word, colour = ("deleted", "red") if not new else ("changed", "yellow") if old else ("added  ", "green")
         click.echo(f"{_styled(word, colour)} {harmless(path)}")
-    click.echo(sentence.format(f"{count or 'no':} change{'s' * (count != 1)}", harmless(report.copy)))
+    click.echo(sentence.format(f"{count or 'no'} change{'s' * (count != 1)}", harmless(report.copy)))
     return report
 
 

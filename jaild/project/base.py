@@ -25,6 +25,7 @@ class Base:
     files: dict[str, str] = field(default_factory=dict)
     stamps: dict[str, str] = field(default_factory=dict)  # of the host's files, where they had that version
     globs: list[str] = field(default_factory=list)  # of every --include so far
+    unwanted: list[str] = field(default_factory=list)  # the copy's folders that only the host knows to ignore
     beside_host: dict[str, str] = field(default_factory=dict)  # the workspace's versions in conflicts
     beside_guest: dict[str, str] = field(default_factory=dict)  # the host's
 
@@ -52,6 +53,9 @@ class WrittenBack:
         for path, (old, new) in changed.items():
             self._runs.setdefault(path, [old]).append(new)
 
+    def forget(self, path: str) -> None:
+        self._runs.pop(path, None)
+
     def bring_up_to_date(self, base: Base, tree: Tree) -> None:
         for path, run in list(self._runs.items()):
             if tree.version(path) != run[-1]:
@@ -62,7 +66,7 @@ class WrittenBack:
 
 class Bases:
     def __init__(self, key: bytes, tree: Tree, remote: Remote, written: WrittenBack) -> None:
-        self._key, self._tree, self._remote, self._written, self._loaded = key, tree, remote, written, b""
+        self._key, self._tree, self._remote, self.written, self._loaded = key, tree, remote, written, b""
         self.stored_files: dict[str, str] = {}  # as the workspace's end reads them
         info = os.fstat(tree.fd)
         places = os.fsencode(tree.root), b"%d %d" % (info.st_dev, info.st_ino)
@@ -85,7 +89,7 @@ class Bases:
         self._tree.known = {path: (stamp, base.files[path]) for path, stamp in base.stamps.items()}
         self.stored_files = dict(base.files)
         base.notice_resolutions(self._tree)
-        self._written.bring_up_to_date(base, self._tree)
+        self.written.bring_up_to_date(base, self._tree)
         return base
 
     def save(self, base: Base) -> None:

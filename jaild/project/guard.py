@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from jaild.guest.runners.project.tree import LINK, SPECIAL, Tree, Version, is_ours
 from jaild.project.folder import Folder, Repository, folders_above
@@ -17,7 +17,7 @@ _NAMES_A_PROGRAM = re.compile(
     r"|(alias|pager)\..*|.*\.(clean|smudge|process|textconv|command|cmd|driver|external|helper|program|editor)",
     re.DOTALL,
 )
-_OF_A_REPOSITORY = ("head", "config", "config.worktree", "commondir", "hooks")
+_OF_A_REPOSITORY = ("config", "config.worktree", "commondir", "hooks")
 
 
 def is_plain(path: str) -> bool:
@@ -66,30 +66,25 @@ def _stays_inside(root: str, path: str, target: str) -> bool:
 class Planted:
     """Tells the files from which git on the host would take settings or programs."""
 
-    def __init__(self, folder: Folder, tree: Tree, arriving: Collection[str]) -> None:
-        self._tree, self._arriving = tree, {path.lower() for path in arriving}
-        self._arriving |= {folder[:-1] for path in self._arriving for folder in folders_above(path)}
+    def __init__(self, folder: Folder, tree: Tree) -> None:
+        self._tree = tree
         named = (path for each in folder.repositories.values() for path in _used_by(each))
         spellings = (spelling for path in named for spelling in (os.path.normpath(path), os.path.realpath(path)))
         self._used = {relative.lower() for path in spellings if (relative := folder.relative(path))}
-        self._ways = {folder[:-1] for path in self._used for folder in folders_above(path)}
+        self._ways = {folder[:-1] for path in self._used for folder in folders_above(path)}  # no link here
 
     def __contains__(self, path: str) -> bool:
-        if path.lower() in self._ways:  # a link here would lead git elsewhere
+        """A bare repository needs no .git, only a file HEAD, and git obeys its config when it is run there."""
+        if os.path.basename(path).lower() == "head" or path.lower() in self._ways:
             return True
         for folder in folders_above(path):
             name = path[len(folder) :].partition("/")[0].lower()
-            if folder.lower() + name in self._used or (name in _OF_A_REPOSITORY and self._is_repository(folder)):
+            if folder.lower() + name in self._used or (name in _OF_A_REPOSITORY and self._has_head(folder)):
                 return True
         return False
 
-    def _is_repository(self, folder: str) -> bool:
-        """A bare one needs no .git, and git obeys its config when it is run there."""
-        head, objects, common = (
-            f"{folder}{name}".lower() in self._arriving or self._tree.stat(folder + name) is not None
-            for name in ("HEAD", "objects", "commondir")
-        )
-        return head and (objects or common)
+    def _has_head(self, folder: str) -> bool:
+        return self._tree.version(f"{folder}HEAD") is not None
 
 
 def _used_by(repository: Repository) -> Iterator[str]:

@@ -13,8 +13,8 @@ from jaild.guest.runners.project.tree import LINK, Tree, Version, file_version
 from jaild.project import guard
 from jaild.project.base import Base
 from jaild.project.folder import folders_above
-from jaild.project.memory import LARGEST_TEXT, TEXT_PER_PUSH
-from jaild.project.sides import Meter, Report, Sides
+from jaild.project.memory import Texts
+from jaild.project.sides import Change, Meter, Report, Sides
 
 
 class Incoming:
@@ -23,8 +23,10 @@ class Incoming:
         self.report = Report(sides.remote.path)
         self.base = self._load()
         self._globs = [*self.base.globs, *sides.project.globs]
-        largest = self._remote.session.disk_quota
-        scanned = self._remote.ask("scan", dict[str, Version], globs=self._globs, largest=largest)
+        self.base.unwanted = unwanted = sorted(sides.folder.ignored(self.base.unwanted))
+        with sides.project.metered("Comparing", None):
+            quota = self._remote.session.disk_quota
+            scanned = self._remote.ask("scan", dict[str, Version], globs=self._globs, unwanted=unwanted, largest=quota)
         self.theirs: dict[str, Version] = sides.bases.stored_files | scanned
         self.listed = sides.folder.files(self._globs)
 
@@ -36,7 +38,7 @@ class Incoming:
             raise JaildError("conflict", f"{copy} has no sound record of a push from this account. {cure}")
         return base
 
-    def changes(self) -> dict[str, tuple[Version, Version]]:
+    def changes(self) -> dict[str, Change]:
         files, theirs, root = self.base.files, self.theirs, self._sides.project.root
         found = {}
         for path in sorted(path for path in theirs.keys() | files if theirs.get(path) != files.get(path)):
@@ -46,20 +48,27 @@ class Incoming:
                 self.report.skip(path, "its folder is a file or a link")
             else:
                 found[path] = files.get(path), theirs.get(path)
-        ignored = self._sides.folder.ignored(found.keys() - self.listed)
-        if ignored := ignored - matching(ignored, self._globs):
-            more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
-            self.report.notes.append(f"left out {quote(min(ignored))}{more}, which git ignores here; see --include.")
-        for path in ignored:
+        for path in self._ignored(found.keys() - self.listed):
             del found[path]
         return found
+
+    def _ignored(self, paths: set[str]) -> set[str]:
+        """By the host's rules, of which the workspace knows only those in its own files."""
+        folders = {folder for path in paths for folder in folders_above(path) if folder}
+        ignored = self._sides.folder.ignored(paths | folders)
+        outermost = (next(each for each in folders_above(folder) if each in ignored) for folder in ignored & folders)
+        self.base.unwanted = sorted({*self.base.unwanted, *outermost})
+        if ignored := ignored - folders - matching(ignored - folders, self._globs):
+            more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
+            self.report.notes.append(f"left out {quote(min(ignored))}{more}, which git ignores here; see --include.")
+        return ignored
 
     def fetch(self, stage: Tree, wanted: dict[str, str]) -> set[str]:
         """Returns the paths that did not come as those versions."""
         paths = [path for path, version in wanted.items() if not version.startswith(LINK)]
         sizes = self._remote.each("sizes", Annotated[int, Meta(ge=0)], paths)
         self._require_room(stage, total := sum(sizes.values()))
-        pieces, spoilt, texts, room = self._remote.fetch(sizes), set(), [], TEXT_PER_PUSH
+        pieces, spoilt, texts = self._remote.fetch(sizes), set(), Texts()
         with self._sides.project.metered("Fetching", total) as meter:
             for path, version in wanted.items():
                 digest = hashlib.sha256()
@@ -69,9 +78,8 @@ class Incoming:
                 if file_version(version[:3], digest) != version:
                     self.report.problems.append(f"{quote(path)} changed as it was read. Try again once it is still.")
                     spoilt.add(path)
-                elif sizes[path] < min(LARGEST_TEXT, room) and b"\0" not in (text := b"".join(stage.read(path))):
-                    texts.append((version, text))
-                    room -= len(text)
+                elif texts.has_room(sizes[path]):
+                    texts.offer(version, b"".join(stage.read(path)))
         self._sides.memory.keep(texts)
         return spoilt
 

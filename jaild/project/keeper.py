@@ -89,8 +89,7 @@ class _Keeper:
         place, written = Place(None, order.user, order.workspace), self._written[order.user, order.workspace]
         with both_sides(self._project, self._memory, connection, place, written) as sides:
             if order.pull:
-                written.add((report := pull(sides)).changed)
-                return report
+                return pull(sides)
             if self._watch.follow(sides.folder, everything=bool(self._project.globs)):
                 sides.folder.list_again()
             return push(sides)

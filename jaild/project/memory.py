@@ -4,14 +4,27 @@ import os
 import pwd
 import secrets
 import sqlite3
-from collections.abc import Iterable
 from contextlib import suppress
 
 from jaild.errors import JaildError
 
-LARGEST_TEXT = 1 << 20
-TEXT_PER_PUSH = 32 << 20
-_MOST_TEXT = 256 << 20
+_LARGEST_TEXT, _TEXT_AT_ONCE, _MOST_TEXT = 1 << 20, 16 << 20, 64 << 20
+
+
+class Texts:
+    """Some of the files of one transfer. A patch needs a file's old text only once both sides have changed it."""
+
+    def __init__(self) -> None:
+        self.by_digest: dict[str, bytes] = {}
+        self._room = _TEXT_AT_ONCE
+
+    def has_room(self, size: int) -> bool:
+        return size <= min(_LARGEST_TEXT, self._room)
+
+    def offer(self, version: str, content: bytes) -> None:
+        if self.has_room(len(content)) and b"\0" not in content:
+            self.by_digest[version[4:]] = content
+            self._room -= len(content)
 
 
 class Memory:
@@ -26,15 +39,15 @@ class Memory:
                 "CREATE TABLE IF NOT EXISTS texts (digest TEXT UNIQUE, text BLOB)"
             )
 
-    def keep(self, texts: Iterable[tuple[str, bytes]]) -> None:
-        """Each comes with its version. The oldest make room."""
+    def keep(self, texts: Texts) -> None:
+        """When there are too many, the older half goes."""
         with suppress(sqlite3.Error):
-            if self._texts:
-                with self._texts as texts_table:
-                    texts_table.executemany("REPLACE INTO texts VALUES (?, ?)", ((v[4:], text) for v, text in texts))
+            if self._texts and texts.by_digest:
+                with self._texts as database:
+                    database.executemany("REPLACE INTO texts VALUES (?, ?)", texts.by_digest.items())
                     used = "(page_count - freelist_count) * page_size"
                     pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
-                    texts_table.execute(
+                    database.execute(
                         "DELETE FROM texts WHERE rowid <= (SELECT (min(rowid) + max(rowid)) / 2 FROM texts) "
                         f"AND (SELECT {used} FROM {pragmas}) > {_MOST_TEXT}"
                     )

@@ -12,13 +12,14 @@ def become_owner(folder: str) -> None:
     info = os.stat(folder)
     if os.geteuid() != 0 or info.st_uid == 0:
         return
-    groups = []
+    gid, groups = info.st_gid, []
     with suppress(KeyError):
         account = pwd.getpwuid(info.st_uid)
+        gid = gid or account.pw_gid
         groups = [group for group in os.getgrouplist(account.pw_name, account.pw_gid) if group]
         os.environ["HOME"] = account.pw_dir  # for the owner's global ignore file
-    if info.st_gid and _can_reach(folder, info.st_uid):
-        become(info.st_uid, info.st_gid, groups)
+    if gid and _can_reach(folder, info.st_uid):
+        become(info.st_uid, gid, groups)
         os.environ.pop("TMPDIR", None)
 
 

@@ -8,7 +8,7 @@ from jaild.guest.runners.project.tree import LINK, STAGE, Tree, Version, conflic
 from jaild.project.folder import IGNORE_FILE
 from jaild.project.guard import Planted
 from jaild.project.incoming import Incoming
-from jaild.project.sides import Report, Sides, outdated_copies
+from jaild.project.sides import Change, Report, Sides, outdated_copies
 
 _BOTH = "conflict: {} changed on both sides."
 _RUN_BY_GIT = "held back: git on this host would run or obey {}."
@@ -37,6 +37,9 @@ class _Pull:
                 self._tree.discard(STAGE)
         if outdated := outdated_copies(base.beside_host, base, self._incoming.theirs):
             self._tree.settle(self._tree, outdated)
+        self._sides.bases.written.add(self._report.changed)
+        if any(os.path.basename(path) == IGNORE_FILE for path in self._report.changed):
+            self._forget_what_is_ignored_now()
         for path, why in sorted(self._held.items()):
             if path in changes:
                 self._name(path, why, changes[path][1])
@@ -46,9 +49,9 @@ class _Pull:
             self._report.notes.append(f"the workspace has no record of this pull yet. {error.message}")
         return self._report
 
-    def _plan(self) -> dict[str, tuple[Version, Version]]:
+    def _plan(self) -> dict[str, Change]:
         changes = self._incoming.changes()
-        planted = Planted(self._sides.folder, self._tree, [path for path in changes if changes[path][1]])
+        planted = Planted(self._sides.folder, self._tree)
         for path, (old, new) in list(changes.items()):
             if (ours := self._tree.version(path)) == new:
                 self._base.agree(path, changes.pop(path)[1])
@@ -61,7 +64,7 @@ class _Pull:
     def _is_beside(self, path: str, version: str) -> bool:
         return path in self._held and self._tree.version(conflict_name(path, version)) is not None
 
-    def _apply(self, stage: Tree, changes: dict[str, tuple[Version, Version]], wanted: dict[str, str]) -> None:
+    def _apply(self, stage: Tree, changes: dict[str, Change], wanted: dict[str, str]) -> None:
         with stage.empty_folder("files") as files:
             stage.create(IGNORE_FILE, "644", [b"*\n"])  # so that `git status` never shows what a killed pull left
             for path in self._incoming.fetch(files, wanted):
@@ -83,7 +86,7 @@ class _Pull:
             else:
                 self._held[path] = _BOTH
 
-    def _hold_exposing_rules(self, stage: Tree, changes: dict[str, tuple[Version, Version]]) -> None:
+    def _hold_exposing_rules(self, stage: Tree, changes: dict[str, Change]) -> None:
         """Else a guest could get `.env` by taking it out of .gitignore. Each is judged after those before it."""
         folder, rules = self._sides.folder, dict[str, bytes]()
         paths = [path for path in changes.keys() - self._held if os.path.basename(path).lower() == IGNORE_FILE]
@@ -98,6 +101,14 @@ class _Pull:
                 self._held[path] = _EXPOSES
             else:
                 rules = proposed
+
+    def _forget_what_is_ignored_now(self) -> None:
+        """The agent ignores its build's output to keep it, so the next push must not delete it."""
+        self._sides.folder.list_again()
+        for path in self._base.files.keys() - self._sides.folder.files(self._base.globs):
+            if self._tree.version(path):
+                self._base.agree(path, None)
+                self._sides.bases.written.forget(path)
 
     def _name(self, path: str, why: str, new: Version) -> None:
         if new is None:

@@ -23,7 +23,8 @@ from jaild.protocol.results import RunResult, SessionInfo
 T = TypeVar("T")
 
 _LOADER = "import sys; sys.path.append('/jaild'); from project.main import main; main()"
-_COMMAND = f'PATH=/usr/bin:/bin:/usr/local/bin exec /usr/bin/python3 -I -S -X utf8 -c "{_LOADER}"'.encode()
+_VARIABLES = "PATH=/usr/bin:/bin:/usr/local/bin GIT_CONFIG_GLOBAL=/dev/null"  # nothing of the workspace's
+_COMMAND = f'{_VARIABLES} exec /usr/bin/python3 -I -S -X utf8 -c "{_LOADER}"'.encode()
 _MESSAGE: msgspec.msgpack.Decoder[Chunk | Reply | Refusal] = msgspec.msgpack.Decoder(Chunk | Reply | Refusal)
 _CHUNK = 192 << 10
 _BATCH_BYTES, _BATCH_FILES = 4 << 20, 2000

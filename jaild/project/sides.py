@@ -18,6 +18,8 @@ from jaild.project.folder import Folder
 from jaild.project.memory import Memory
 from jaild.project.remote import Place, Remote
 
+Change = tuple[Version, Version]  # from and to
+
 
 class Meter(Protocol):
     def advance(self, size: int) -> None: ...
@@ -58,7 +60,7 @@ class Project:
 @dataclass
 class Report:
     copy: str  # its path in a jail
-    changed: dict[str, tuple[Version, Version]] = field(default_factory=dict)  # from and to
+    changed: dict[str, Change] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # each makes the exit code 1
     notes: list[str] = field(default_factory=list)
 

@@ -9,7 +9,6 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jaild.guest.runners.project.tree import is_ours
 from jaild.project.folder import Folder
 
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800  # all but opening and reading
@@ -45,7 +44,7 @@ class Watch:
             if of_git and name:
                 edited = edited or bool(_OF_GIT.fullmatch(path))
             else:
-                edited = edited or not name or not (path in self._hidden or is_ours(path))
+                edited = edited or not name or path not in self._hidden
         return edited
 
     def _events(self) -> Iterator[tuple[int, int, str]]:

@@ -36,7 +36,7 @@ def timed(work, *arguments, **options):
 
 
 def first_pushes(host, folder):
-    """The push is the whole command, for a new user, and ends with the files on the disk. `cp` does not wait for that."""
+    """The push is the whole command, for a new user. Unlike `cp`, it waits until the files are on the disk."""
     copies, pushes = [], []
     for _ in range(PUSHES):
         os.sync()

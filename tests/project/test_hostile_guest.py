@@ -54,7 +54,8 @@ def test_nothing_arrives_that_git_on_the_host_would_run(pair):
         f"for each in {planted}; do mkdir -p $(dirname $each); echo guest > $each; done; echo 'gitdir: .' > tools/.git"
     )
     report = pair.pull()
-    assert report.changed.keys() == {"fine", "bare/objects/x", "bare/refs/x"} and len(report.problems) == 7
+    assert report.changed.keys() == {"fine", "bare/config", "bare/objects/x", "bare/refs/x"}
+    assert len(report.problems) == 6 and not (pair.folder / "bare/HEAD").exists()
     assert before[0].items() <= contents(pair.folder).items() and before[1] == contents(pair.folder / ".git")
     assert not (pair.folder / "sub").exists() and not (pair.folder / "tools/.git").exists()
 
@@ -72,6 +73,11 @@ def test_a_guest_cannot_get_an_ignored_file_by_changing_the_rules(pair, attempt)
 def test_new_rules_that_expose_nothing_arrive_and_are_obeyed(pair):
     pair.begin({".gitignore": ".env\n", ".env": "SECRET"}).sh("echo out >> .gitignore; mkdir out; touch out/x")
     assert pair.pull().changed.keys() == {".gitignore"}
+    pair.sh("mkdir build; touch build/x")
+    pair.pull()
+    pair.sh("echo build >> .gitignore")
+    assert not pair.pull().problems and not pair.push().changed
+    assert {"out/x", "build/x"} < pair.copied()
 
 
 def test_a_forged_base_overwrites_nothing(pair):

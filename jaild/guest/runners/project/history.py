@@ -9,7 +9,6 @@ from typing import Any
 from .git import Git, GitError
 
 _RECORD = ".git/jaild-host.json"
-_IDENTITY = "[user]\n\tname = sandbox\n\temail = sandbox@jail\n[core]\n\tlogAllRefUpdates = true\n"
 
 Tips = dict[str, Any]  # as project.history.Tips
 
@@ -24,11 +23,12 @@ def last_tips(folder: str) -> Tips | None:
 def adopt(folder: str, objects: str, tips: Tips) -> None:
     before = last_tips(folder) or {"refs": {}, "head": None}
     git = Git(folder, "--git-dir=.git")
-    if not os.path.exists(f"{folder}/.git/HEAD"):
+    if not before["head"]:
         os.makedirs(folder, exist_ok=True)
         Git(folder)("init", "--quiet", "--template=", f"--object-format={tips['format']}")
-        with open(f"{folder}/.git/config", "a") as config:
-            config.write(_IDENTITY)
+        if not git("config", "user.email", fine=(0, 1)):  # without which git refuses to commit
+            git("config", "user.name", "sandbox")
+            git("config", "user.email", "sandbox@jail")
     _move_objects(objects, f"{folder}/.git/objects")
     if tips["shallow"]:
         with open(f"{folder}/.git/shallow", "w") as shallow:

@@ -62,7 +62,7 @@ class Copy:
         if (present := os.path.lexists(self._root)) and (os.path.islink(self._root) or not os.path.isdir(self._root)):
             raise NotADirectoryError(errno.ENOTDIR, "Not a folder", self._root)
         free = {"free_bytes": room.f_bavail * room.f_frsize, "free_files": room.f_favail}
-        return {"present": present, "signature": self._load("base")[:SIGNATURE].hex(), **free}
+        return {"present": present, "signature": self._load("base")[:SIGNATURE].hex() if present else "", **free}
 
     def base(self) -> list[bytes]:
         return [self._load("base")]
@@ -71,18 +71,16 @@ class Copy:
         self._save("base", take(_read))
         os.fsync(self._records.fd)
 
-    def scan(self, globs: list[str], largest: int) -> dict[str, Version]:
+    def scan(self, globs: list[str], unwanted: list[str], largest: int) -> dict[str, Version]:
         """Whatever differs from the base."""
         base = json.loads(zlib.decompress(self._load("base")[SIGNATURE:]))["files"]
         with blank_repository() as blank:
             options = "-c", "core.excludesFile=/dev/null"
             paths = project_files(self._root, lambda prefix: borrowing(blank, f"{self._root}/{prefix}", *options))
-        known = dict(self._known)
+        folders, known = tuple(unwanted), dict(self._known)
+        paths = {*base, *included_files(self._root, globs), *(path for path in paths if not path.startswith(folders))}
         with self._tree() as tree:
-            found = {
-                path: tree.version(path, largest)
-                for path in sorted({*paths, *base, *included_files(self._root, globs)})
-            }
+            found = {path: tree.version(path, largest) for path in sorted(paths)}
         self._known = {path: each for path, each in self._known.items() if found.get(path)}
         if self._known != known:
             self._save_known()

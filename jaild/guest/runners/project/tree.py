@@ -21,7 +21,7 @@ SPECIAL = "special"  # the version of a FIFO, socket or device, and of a file th
 MODE_BITS = 0o775
 STAGE = ".jaild-incoming"
 
-_OURS = re.compile(rf"(^|/){re.escape(STAGE)}/|\.jaild-conflict-[0-9a-f]{{8}}\Z")
+_OURS = re.compile(rf"(^|/){re.escape(STAGE)}(/|\Z)|\.jaild-conflict-[0-9a-f]{{8}}\Z")
 _SETTLED_NS = 2 * 10**9  # the coarsest clock of any filesystem
 _FEW_FILES = 64
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -194,7 +194,7 @@ class Tree:
         if len(paths) > _FEW_FILES:
             return sync_filesystem(self.fd)
         for path in paths:
-            with suppress(*_ABSENT):
+            with suppress(*_ABSENT, PermissionError):
                 os.fsync(self.parent(path)[0])
                 if (info := self.stat(path)) and stat.S_ISREG(info.st_mode):
                     with open(self.open(path)[0], "rb") as file:
@@ -223,6 +223,7 @@ class Tree:
         self._leave()
         for path in sorted((path for path in changes if changes[path][1] is None), reverse=True):
             self._prune(path.rpartition("/")[0])
+        self._leave()
         self.flush(sorted(changes))
         return failed
 
