@@ -4,6 +4,8 @@ import pty
 import signal
 import subprocess
 
+import pytest
+
 from jaild.cli._batch_lines import MAX_LINE
 from tests.support import JAILD, pids_of, unique_sleep, until
 
@@ -73,6 +75,7 @@ def test_a_result_comes_while_the_input_is_open_and_ctrl_c_kills_the_rest(host, 
     until(lambda: not pids_of(sleep))
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_progress_bar_and_stdout_only_results(host, user, tmp_path):
     (path := tmp_path / "programs.jsonl").write_text('{"code": "true"}\n' * 3)
     ours, theirs = pty.openpty()
@@ -85,6 +88,7 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_only_results(host, user, tmp_
     assert b"3/3" in shown
 
 
+@pytest.mark.long
 def test_a_batch_that_cannot_begin_says_why_once(host, tmp_path):
     for flags, words in [
         (["--batch", tmp_path / "missing"], "Cannot read"),

@@ -68,7 +68,7 @@ def stdio_transport(data):
         try:
             if isinstance(line, stdio.BadMessage):
                 raise line
-            parameters = getattr(stdio.parse(line), "params", None) or {}
+            parameters = getattr(stdio.message_in(stdio.decoded(line)), "params", None) or {}
         except stdio.BadMessage as bad:
             json.dumps(bad.reply, allow_nan=False).encode()
             continue

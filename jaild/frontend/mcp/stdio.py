@@ -84,14 +84,14 @@ def _trailing_id(end: bytes) -> object:
     return None
 
 
-def _decoded(line: bytes) -> Any:
+def decoded(line: bytes) -> Any:
     try:
         return json.loads(line.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise BadMessage(types.PARSE_ERROR, f"Not valid JSON ({error}). Send one JSON-RPC object per line.") from None
 
 
-def _message(value: Any) -> types.JSONRPCMessage:
+def message_in(value: Any) -> types.JSONRPCMessage:
     request_id = value.get("id") if isinstance(value, dict) else None
     with suppress(ValidationError, RecursionError):
         if isinstance(value, dict) and "method" in value:
@@ -129,7 +129,7 @@ class _Transport:
                 try:
                     if isinstance(line, BadMessage):
                         raise line
-                    if message := self._for_the_library(_decoded(line)):
+                    if message := self._for_the_library(decoded(line)):
                         return SessionMessage(message)
                 except BadMessage as bad:
                     await self._write(json.dumps(bad.reply).encode())
@@ -144,7 +144,7 @@ class _Transport:
     def _for_the_library(self, value: Any) -> types.JSONRPCMessage | None:
         if self._greeted and isinstance(value, dict) and _is_id(value.get("id")) and self._shortcut.takes(value):
             return None
-        match message := _message(value):
+        match message := message_in(value):
             case types.JSONRPCRequest(method="initialize") if not self._greeted:
                 self._greeting = message.id, trio.Event()
             case types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": named}):
