@@ -24,8 +24,9 @@ def _of_process(pid):
 
 
 def _of_machine():
-    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+    """From the idle time, which the kernel measures. It only samples the busy time."""
+    idle, iowait, _, _, steal = map(int, Path("/proc/stat").read_text().split()[4:9])
+    return time.monotonic() * os.cpu_count() - (idle + iowait + steal) / os.sysconf("SC_CLK_TCK")
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import trio
+from jaild.client import RunResult, SyncClient
 
 AT_ONCE = 4
 BATCH = 'extends = "batch"\n'
@@ -33,17 +33,12 @@ def in_threads(calls):
 def through_client(host, language="python", **options):
     """A contestant that is one client and one user."""
 
-    async def work(client, programs):
-        for program in programs:
-            result = await client.run(program, language, **options)
-            assert (result.status, result.stdout.head) == ("ok", b"42\n"), result
+    def contestant(programs):
+        with SyncClient(host.socket) as client:
+            for result in client.run_many(programs, language, concurrency=AT_ONCE, **options):
+                assert isinstance(result, RunResult) and (result.status, result.stdout.text) == ("ok", "42\n"), result
 
-    async def run(programs):
-        async with host.client() as client, trio.open_nursery() as nursery:
-            for _ in range(AT_ONCE):
-                nursery.start_soon(work, client, programs)
-
-    return lambda programs: trio.run(run, programs)
+    return contestant
 
 
 def _round(contestant, programs, seconds):

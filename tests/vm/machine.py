@@ -72,7 +72,7 @@ class Machine:
         return {line.split()[0] for line in lines}
 
     def copy_checkout(self, source: Path) -> None:
-        options = ["-rlpt", "--delete", "--exclude=.git", "--filter=:- .gitignore", "-e", shlex.join(self.ssh)]
+        options = ["-rlpt", "--delete", "--exclude=.git", "--filter=:-p .gitignore", "-e", shlex.join(self.ssh)]
         remote = shlex.join([*self._sudo, "rsync"])
         subprocess.run(["rsync", *options, f"--rsync-path={remote}", f"{source}/", f"default:{CHECKOUT}/"], check=True)
 
