@@ -86,6 +86,26 @@ def test_a_slow_bus_holds_up_only_the_call_that_needs_a_scope(service: Machine, 
     assert float(printed(alice.finish(waiting))) > thawed  # none of its code ran before it had a scope
 
 
+def test_a_new_users_burst_gets_one_slice_with_its_limit_and_a_scope_for_each_call(
+    service: Machine, alice: FrontEnd
+) -> None:
+    alice.call("stop_session", user_id="capped")
+    with frozen_bus(service):  # so that every order finds the slice missing
+        calls = [
+            alice.begin("eval_code", language="sh", code="sleep 283; true", user_id="capped", timeout_seconds=290)
+            for _ in range(6)
+        ]
+        time.sleep(5)
+    until(lambda: service("pgrep -cxf 'sleep 283' || true") == "6", "the calls to start")
+    cgroups = set(map(Path, service("for p in $(pgrep -xf 'sleep 283'); do cut -d: -f3 /proc/$p/cgroup; done").split()))
+    (user_slice,) = {cgroup.parent.name for cgroup in cgroups}
+    assert len(cgroups) == 6
+    assert service.show(user_slice, "MemoryMax", "CPUWeight") == {"MemoryMax": str(256 << 20), "CPUWeight": "100"}
+    service("kill $(pgrep -xf 'sleep 283')")
+    for call in calls:
+        printed(alice.finish(call))
+
+
 def test_without_the_bus_a_call_fails_and_says_why_then_recovers(service: Machine, alice: FrontEnd) -> None:
     user = f"new-{time.time_ns()}"
     service("systemctl stop dbus.socket dbus.service")

@@ -1,5 +1,6 @@
 """The supervisor's only link to D-Bus: a root helper, because pystemd blocks with the GIL held."""
 
+import errno
 import os
 import select
 import signal
@@ -14,7 +15,7 @@ from pystemd.dbuslib import DBus, apply_signature
 from pystemd.systemd1.unit_signatures import KNOWN_UNIT_SIGNATURES, signature_array
 
 from jaild.protocol.framing import BlockingChannel, inherited_socket
-from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, StartScope, StartUserSlice, StopUnits
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, Order, Outcome, Slice, StartScope, StopUnits
 
 KNOWN_UNIT_SIGNATURES.update({b"PIDs": b"au", b"OOMPolicy": b"s", b"StopPropagatedFrom": b"as", b"Before": b"as"})
 KNOWN_UNIT_SIGNATURES.update({b"CPUWeight": b"t", b"IOWeight": b"t"})
@@ -35,7 +36,8 @@ class Bus:
         self._bus.open()
         try:
             self._bus.match_signal(*_MANAGER, b"JobRemoved", self._callback)
-            self._oom_policy = self._scopes_have(b"OOMPolicy")  # from systemd 253, and some earlier distributions
+            # Init must outlive the program, or the counters vanish unread. Upstream scopes take this from systemd 253.
+            self._oom_policy = {"OOMPolicy": "continue"} if self._scopes_have(b"OOMPolicy") else {}
         except DBusBaseError:
             self._bus.close()
             raise
@@ -77,19 +79,38 @@ class Bus:
 
     def _begin(self, order: Order) -> Any:
         """Returns systemd's job, if the outcome must wait for one."""
-        if isinstance(order, StopUnits):
-            for unit, *_ in self._call(b"ListUnitsByPatterns", apply_signature(b"asas", [[], [order.pattern]])):
-                with suppress(DBusNoSuchUnitError):
-                    self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"]))
-            return None
-        properties = _properties(order)
-        if isinstance(order, LimitSlice) and order.exists:
-            self._call(b"SetUnitProperties", apply_signature(b"sb", [order.unit, True]) + signature_array(properties))
-            return None
-        if isinstance(order, StartScope) and self._oom_policy:
-            properties["OOMPolicy"] = "continue"  # init must outlive the program, or the counters vanish unread
-        arguments = apply_signature(b"ss", [order.unit, "fail"]) + signature_array(properties)
+        match order:
+            case StartScope():
+                self._start_slice(order.slice)
+                return self._start(order.unit, _scope_properties(order) | self._oom_policy)
+            case LimitSlice(exists=False):
+                return self._start(order.unit, _total_properties(order) | {"Description": "jaild jails"})
+            case LimitSlice():
+                arguments = apply_signature(b"sb", [order.unit, True]) + signature_array(_total_properties(order))
+                self._call(b"SetUnitProperties", arguments)
+            case StopUnits():
+                for unit in self._matching(order.pattern):
+                    with suppress(DBusNoSuchUnitError):
+                        self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"]))
+        return None
+
+    def _start_slice(self, user: Slice) -> None:
+        """Its job is not awaited, since systemd starts a scope only after its slice."""
+        if not os.path.isdir(user.directory):
+            try:
+                self._start(user.unit, _user_properties(user))
+            except DBusBaseError as error:
+                if error.errno != -errno.EEXIST:  # an earlier scope's order is starting it
+                    raise
+
+    def _start(self, unit: str, properties: dict[str, Any]) -> Any:
+        arguments = apply_signature(b"ss", [unit, "fail"]) + signature_array(properties)
         return self._call(b"StartTransientUnit", arguments + _NO_AUXILIARY_UNITS)
+
+    def _matching(self, pattern: str) -> list[Any]:
+        if "*" not in pattern:
+            return [pattern]
+        return [unit for unit, *_ in self._call(b"ListUnitsByPatterns", apply_signature(b"asas", [[], [pattern]]))]
 
     def _call(self, method: bytes, arguments: list[Any]) -> Any:
         return self._bus.call_method(*_MANAGER, method, arguments).body
@@ -101,23 +122,38 @@ class Bus:
             _answer(self._waiting.pop(job), None if result == b"done" else f"its job ended as {result.decode()!r}")
 
 
-def _properties(order: StartScope | StartUserSlice | LimitSlice) -> dict[str, Any]:
-    memory = {"MemoryMax": order.memory, "MemorySwapMax": 0} if order.memory else {}
-    if isinstance(order, LimitSlice):
-        return memory | {"TasksMax": order.tasks} | ({} if order.exists else {"Description": "jaild jails"})
-    stopping = dict.fromkeys(("StopPropagatedFrom", "Before") if order.stops_with else (), order.stops_with)
-    if isinstance(order, StartUserSlice):
-        return {"Description": "jaild user", "CPUWeight": 100, "IOWeight": 100, **memory, **stopping}
+def _memory_properties(memory: int | None) -> dict[str, Any]:
+    return {"MemoryMax": memory, "MemorySwapMax": 0} if memory else {}
+
+
+def _total_properties(order: LimitSlice) -> dict[str, Any]:
+    return {"TasksMax": order.tasks, **_memory_properties(order.memory)}
+
+
+def _user_properties(user: Slice) -> dict[str, Any]:
+    return {
+        "Description": "jaild user",
+        "CPUWeight": 100,
+        "IOWeight": 100,
+        "StopPropagatedFrom": user.stops_with,
+        "Before": user.stops_with,
+        **_memory_properties(user.memory),
+    }
+
+
+def _scope_properties(order: StartScope) -> dict[str, Any]:
     return {
         "Description": "jaild jail",
-        "Slice": order.slice,
+        "Slice": order.slice.unit,
         "PIDs": [order.pid],
         "TasksMax": order.tasks,
         "CPUQuotaPerSecUSec": order.cpu_percent * 10_000,
         "KillSignal": int(signal.SIGKILL),
         "CollectMode": "inactive-or-failed",
-        **memory,
-        **stopping,
+        # It stops with its slice, at shutdown too. systemd would announce each further unit that it names on the bus.
+        "DefaultDependencies": False,
+        "Before": order.slice.stops_with,
+        **_memory_properties(order.memory),
     }
 
 

@@ -3,22 +3,24 @@
 from msgspec import Struct
 
 
-class StartScope(Struct, tag=True, kw_only=True):
-    """Also comes with a pidfd of `pid`."""
+class Slice(Struct):
+    """One user's."""
 
     unit: str
-    slice: str
+    directory: str
+    memory: int | None
+    stops_with: list[str]  # units; it and its scopes stop after them and whenever they do, also when they were killed
+
+
+class StartScope(Struct, tag=True, kw_only=True):
+    """Starts the slice too, if it is not running. Also comes with a pidfd of `pid`."""
+
+    unit: str
+    slice: Slice
     pid: int
     memory: int
     cpu_percent: int
     tasks: int
-    stops_with: list[str]  # units; the scope stops after them and whenever they do, also when they were killed
-
-
-class StartUserSlice(Struct, tag=True):
-    unit: str
-    memory: int | None
-    stops_with: list[str]
 
 
 class LimitSlice(Struct, tag=True):
@@ -31,11 +33,11 @@ class LimitSlice(Struct, tag=True):
 
 
 class StopUnits(Struct, tag=True):
-    pattern: str
+    pattern: str  # a name, or a glob with a star in it
 
 
 class Outcome(Struct):
     error: str | None  # a clause that says why systemd did not do it
 
 
-Order = StartScope | StartUserSlice | LimitSlice | StopUnits
+Order = StartScope | LimitSlice | StopUnits

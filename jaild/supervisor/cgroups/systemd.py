@@ -13,7 +13,7 @@ from jaild.supervisor.base.tasks import log
 from jaild.supervisor.cgroups import v2
 from jaild.supervisor.cgroups.interface import Backend, Counters, Resources
 from jaild.supervisor.cgroups.scope_link import Refused, ScopeAgent
-from jaild.supervisor.cgroups.scope_orders import LimitSlice, StartScope, StartUserSlice, StopUnits
+from jaild.supervisor.cgroups.scope_orders import LimitSlice, Slice, StartScope, StopUnits
 
 SERVICE = "jaild.service"
 SLICE = "jaild.slice"
@@ -46,6 +46,7 @@ class Scopes:
         self.directory = f"{_TREE}/{SLICE}" if is_service else f"{_TREE}/{SLICE}/{self.slice}"
         self.stops_with = [SERVICE] if is_service else []
         self.leftovers = StopUnits(f"{self.prefix}[-_]*")
+        self.stopping = trio.Lock()  # one stop at a time, so that no new scope waits behind a crowd of them
 
     def create(self, name: str, memory: int | None) -> "UserSlice":
         joint = "_" if self.slice == SLICE else "-"  # a slice's parent is its name up to the last dash
@@ -62,7 +63,7 @@ class UserSlice:
     def __init__(self, scopes: Scopes, unit: str, memory: int | None) -> None:
         self._scopes, self.unit, self.memory = scopes, unit, memory
         self.directory = f"{scopes.directory}/{unit}"
-        self._starting = trio.Lock()
+        self.description = Slice(unit, self.directory, memory, scopes.stops_with)
 
     def create(self, name: str, resources: Resources) -> "Scope":
         return Scope(self._scopes, self, f"{self._scopes.prefix}-{name}.scope", resources)
@@ -71,13 +72,12 @@ class UserSlice:
         """In all of its jails, past and present."""
         return v2.field(f"{self.directory}/memory.events", b"oom_kill")
 
-    async def start(self) -> None:
-        async with self._starting:
-            if not os.path.isdir(self.directory):
-                await self._scopes.agent.ask(StartUserSlice(self.unit, self.memory, self._scopes.stops_with))
-
     async def remove(self) -> None:
-        self._scopes.nursery.start_soon(self._scopes.stop, self.unit)
+        self._scopes.nursery.start_soon(self._stop)
+
+    async def _stop(self) -> None:
+        async with self._scopes.stopping:
+            await self._scopes.stop(self.unit)
 
 
 class Scope:
@@ -95,15 +95,13 @@ class Scope:
     async def adopt(self, pid: int) -> None:
         order = StartScope(
             unit=self._unit,
-            slice=self._user.unit,
+            slice=self._user.description,
             pid=pid,
             memory=self._resources.memory,
             cpu_percent=cpu_percent(self._resources.cpus),
             tasks=self._resources.tasks,
-            stops_with=self._scopes.stops_with,
         )
         try:
-            await self._user.start()
             pidfd = os.pidfd_open(pid)
             try:
                 self._requested = True
@@ -174,8 +172,9 @@ class Scope:
     async def _stop_if_left(self) -> None:
         """systemd collects a scope when it sees it empty, but misses one whose process died while it started."""
         await trio.sleep(_GRACE)
-        if not self._adopted or os.path.isdir(self.directory):
-            await self._scopes.stop(self._unit)
+        async with self._scopes.stopping:
+            if not self._adopted or os.path.isdir(self.directory):
+                await self._scopes.stop(self._unit)
 
 
 def _not_applied(name: str) -> JaildError:
