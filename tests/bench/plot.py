@@ -32,14 +32,14 @@ STYLE |= {"font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"]}
 
 def draw_row(axes, top, title, values):
     """Bars are scaled to the longest in their row."""
-    axes.text(0, top, title, va="center", weight="bold")
+    axes.text(0, top, title, va="center_baseline", weight="bold")
     longest = max(values.get(name, 0) for name in BARS)
     for y, name in enumerate((name for name in BARS if name in values), top + 1):
         value, ours = values[name], name == "jaild"
         length, style = 0.64 * value / longest, {"color": OURS, "weight": "bold"} if ours else {}
-        axes.text(0, y, BARS[name], va="center", **style)
+        axes.text(0, y, BARS[name], va="center_baseline", **style)
         axes.barh(y, length, height=0.66, left=0.25, color=OURS if ours else THEIRS)
-        axes.text(0.265 + length, y, f"{value:.{0 if value >= 100 else 1}f}", va="center", **style)
+        axes.text(0.265 + length, y, f"{value:.{0 if value >= 100 else 1}f}", va="center_baseline", **style)
 
 
 def main():
@@ -57,8 +57,8 @@ def main():
     for axes, (title, unit, rows) in zip(figure.subplots(1, len(PANELS)), PANELS, strict=True):
         axes.set(xlim=(0, 1), ylim=(15.7, -1))
         axes.set_axis_off()
-        axes.text(0, -0.1, title, va="center", weight="bold", size=13)
-        axes.text(0, 1.1, unit, va="center")
+        axes.text(0, -0.1, title, va="center_baseline", weight="bold", size=13)
+        axes.text(0, 1.1, unit, va="center_baseline")
         for number, (row, name) in enumerate(rows.items()):
             draw_row(axes, 3 + 5 * number, name, measured[row])
     figure.savefig(PICTURE, transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

@@ -51,7 +51,7 @@ def measure(names):
             hosts = {"scopes": scopes, "cgroupfs": cgroupfs}
             contestants = {name: through_client(host, language, scratch=bool(language)) for name, host in hosts.items()}
             profiles = {name: cpu.Profile(host, daemons()) for name, host in hosts.items()}
-            rates = race(contestants, programs, profiles, rounds=4, seconds=3, pause=1)
+            rates = race(contestants, programs, profiles, rounds=3, seconds=5, pause=1.5)
         ratio = rates["scopes"] / rates["cgroupfs"]
         missed |= ratio < TARGET
         cells = (f"{rate:.1f}" for rate in rates.values())
