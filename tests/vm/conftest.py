@@ -18,6 +18,7 @@ tasks = 2000
 small = "small.toml"
 online = "online.toml"
 capped = "capped.toml"
+reader = "reader.toml"
 jaild-doctor = "doctor.toml"
 """
 ONLINE = """
@@ -54,7 +55,7 @@ def vm() -> Iterator[Machine]:
         try:
             assert machine.succeeds("test -e /etc/jaild-test-vm"), "this is not the test VM, so it is left alone"
             machine.copy_checkout(Path(__file__).parents[2])
-            policies = {"small": SMALL, "online": ONLINE, "doctor": DOCTOR, "capped": CAPPED}
+            policies = {"small": SMALL, "online": ONLINE, "doctor": DOCTOR, "capped": CAPPED, "reader": ""}
             for name, text in (policies | {"jaild": CONFIG}).items():
                 machine.write(f"/etc/jaild/{name}.toml", text)
             yield machine
