@@ -28,10 +28,8 @@ async def run(call: Call, operation: Run) -> RunResult:
         entry["language"] = language.name  # only a known name, because the metrics have it as a label
         _check(operation, languages.find_installed(language.name), languages)
         try:
-            sessions = service.sessions
-            session = await (
-                sessions.get_stateless(who) if operation.scratch else sessions.get(who, operation.workspace)
-            )
+            sessions, name = service.sessions, operation.workspace
+            session = await (sessions.get_stateless(who) if operation.scratch else sessions.get(who, name))
             result = await service.calls.run(session, language, operation, call.client)
         except SessionStopped as stopped:
             entry["status"] = "cancelled"

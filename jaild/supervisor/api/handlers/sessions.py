@@ -15,12 +15,8 @@ from jaild.supervisor.work.job import Job, jobs_of
 
 
 async def describe(call: Call, operation: GetSession) -> SessionInfo:
-    who, name, sessions, index = (
-        call.caller.who(operation),
-        operation.workspace,
-        call.service.sessions,
-        call.service.index,
-    )
+    who, name = call.caller.who(operation), operation.workspace
+    sessions, index = call.service.sessions, call.service.index
     index.require_known(who, name)
     if operation.start:
         with (started := await sessions.get(who, name)).held():
@@ -29,6 +25,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
     volume, policy = session.volume if session else None, call.service.settings.config.policy_for(*who)
     limits = {key: value + 0 for key, value in msgspec.structs.asdict(policy.limits).items()}  # + 0: Size to int
     quota = volume.quota if volume else int(policy.limits.workspace)
+    workspaces = [NamedWorkspace(each.name, each.created) for each in index.workspaces_of(who)]
     return SessionInfo(
         id=session.id if session else "",
         workspace=home_of(who.user),
@@ -43,8 +40,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         mounts=tuple(policy.mounts),
         jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
         snapshots=[each.info() for each in index.snapshots_of(who)],
-        workspaces=[NamedWorkspace(each.name, each.created) for each in index.workspaces_of(who)]
-        or [NamedWorkspace(MAIN, 0)],
+        workspaces=workspaces or [NamedWorkspace(MAIN, 0)],
     )
 
 
