@@ -137,7 +137,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             "jaild %s is starting on %s, with limits through %s", __version__, settings.config.socket, backend.name
         )
         chores: list[Chore] = [
-            partial(every, 1, partial(_review, sessions, standbys, outputs, meter)),
+            partial(every, 1, partial(_review, jails, sessions, standbys, outputs, meter)),
             templates.keep,
             writers.watch,
             writers.settle,
@@ -147,7 +147,8 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         await run_until_stopped(service, chores, signals, flags.embedded)
 
 
-async def _review(sessions: Sessions, standbys: Standbys, outputs: OutputStore, meter: Meter) -> None:
+async def _review(jails: Jails, sessions: Sessions, standbys: Standbys, outputs: OutputStore, meter: Meter) -> None:
+    jails.reap()
     sessions.stop_idle()
     standbys.review(meter.read().held)
     await outputs.expire()

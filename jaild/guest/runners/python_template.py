@@ -15,7 +15,7 @@ import python_main
 
 STANDARD = (
     *("array", "bisect", "collections", "copy", "dataclasses", "datetime", "decimal", "enum", "fractions", "functools"),
-    *("hashlib", "heapq", "itertools", "json", "math", "operator", "pathlib", "random", "re", "statistics", "string"),
+    *("heapq", "itertools", "json", "math", "operator", "pathlib", "random", "re", "statistics", "string"),
     *("textwrap", "traceback", "unittest"),
 )
 # The standard modules read none of their settings from the environment.

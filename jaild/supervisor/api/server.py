@@ -155,10 +155,11 @@ class _Connection:
             if work.cancelled_caught:
                 self._channel.post(Refusal("unavailable", _CUT_OFF))
             unsent = self._channel.send_some()
-            if unsent and not self._hold(unsent):
-                raise EOFError  # the account is not reading its replies
-            with trio.fail_after(_FRAME_SECONDS):
-                await self._channel.flush()
+            if unsent:
+                if not self._hold(unsent):
+                    raise EOFError  # the account is not reading its replies
+                with trio.fail_after(_FRAME_SECONDS):
+                    await self._channel.flush()
             self._input = None
             self._release(size + unsent)
         except (EOFError, trio.TooSlowError):

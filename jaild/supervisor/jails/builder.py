@@ -1,6 +1,7 @@
 """Builds jails and destroys them."""
 
 import itertools
+import math
 import os
 import secrets
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from jaild.supervisor.jails.blueprint import Blueprint, Root
 from jaild.supervisor.jails.folders import Folders
 from jaild.supervisor.jails.jail import REPORT, Jail
 from jaild.supervisor.jails.launcher import Launcher
-from jaild.supervisor.jails.parent import Parent, host_pid
+from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.jails.pipes import Pipes
 from jaild.supervisor.jails.seccomp import compile_filter
 from jaild.supervisor.jails.users import Users
@@ -33,6 +34,7 @@ from jaild.supervisor.network.network import Attach
 _BUILD_SECONDS = 90
 # Tearing down and building take CPU from the reply that is on its way to the caller, so they wait a moment.
 AFTER_THE_REPLY = 0.003
+BURST_GAP = 0.02  # calls that follow each other this closely leave no pause to work in
 
 
 class Jails:
@@ -52,6 +54,8 @@ class Jails:
         self._filters = {key: compile_filter(*key) for key in itertools.product(SECCOMP_LISTS, (False, True))}
         self._roots: dict[Root, int] = {}
         self._assembling = trio.Lock()
+        self._unreaped: set[Parent] = set()
+        self._last_build = -math.inf
 
     async def build(self, blueprint: Blueprint, own: Callable[[Jail], None], template: Parent | None = None) -> Jail:
         """A confined jail that has received nothing from any caller. Hand it to `discard` afterwards.
@@ -59,6 +63,7 @@ class Jails:
         `own` is told of it at once, since even one that fails to be built holds its workspace until it is gone.
         """
         theirs: dict[str, int] = {}
+        self._last_build = trio.current_time()
         with ExitStack() as undo, step("process"), trio.fail_after(_BUILD_SECONDS, shield=True):
             try:
                 undo.callback(self.discard, jail := self._provide(blueprint, theirs))
@@ -83,6 +88,10 @@ class Jails:
                 jail.link.close()  # at once, so that a stopped job's ports are free for the next call
             self._nursery.start_soon(contained, self._destroy, jail)
 
+    def reap(self) -> None:
+        while self._unreaped:
+            self._unreaped.pop().reap()
+
     def live(self) -> list[Jail]:
         return [jail for jail in self.all.values() if jail.pid > 0 and not jail.discarded]
 
@@ -95,7 +104,7 @@ class Jails:
                         os.close(self._roots.pop(stale))
                     with step("root filesystem"):
                         plan = await in_thread(rootfs.shared_plan, root)
-                    self._roots[root] = await (await self._launcher.parent()).assemble(plan)
+                        self._roots[root] = await (await self._launcher.parent()).assemble(plan)
         return self._roots[root]
 
     def _provide(self, blueprint: Blueprint, theirs: dict[str, int]) -> Jail:
@@ -122,9 +131,7 @@ class Jails:
         if not template:  # which is in its root already
             fds["root"] = os.dup(await self.assemble(blueprint.root))
         jail.parent = template or await self._launcher.parent()
-        jail.pidfd = await jail.parent.fork(fds["control"])
-        os.close(fds.pop("control"))
-        jail.pid = host_pid(jail.pidfd)
+        jail.pid, jail.pidfd = await jail.parent.fork(jail.pipes.far_control, jail.control)
         with step("cgroup"):
             await jail.group.adopt(jail.pid)
         for tree in blueprint.trees:
@@ -144,7 +151,8 @@ class Jails:
     async def _destroy(self, jail: Jail) -> None:
         try:
             with trio.CancelScope(shield=True):
-                await trio.sleep(AFTER_THE_REPLY)
+                if not (busy := trio.current_time() - self._last_build < BURST_GAP):
+                    await trio.sleep(AFTER_THE_REPLY)
                 jail.kill()
                 if jail.pidfd >= 0:
                     await jail.death()
@@ -154,7 +162,10 @@ class Jails:
                 finally:
                     await contained(self._users.leave, jail.user, jail.name)
                     if jail.parent:
-                        await jail.parent.reap(jail.pidfd)
+                        jail.parent.bury(jail.pidfd)
+                        self._unreaped.add(jail.parent)
+                    if not busy:  # or else the next fork does it, without a message of its own
+                        self.reap()
         finally:
             del self.all[jail.name]
             self._meter.jails.remove(jail.group.directory)

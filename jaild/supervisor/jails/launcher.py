@@ -2,10 +2,7 @@
 
 from functools import partial
 
-import trio
-
 from jaild.supervisor.base.helper import Helper
-from jaild.supervisor.base.steps import step
 from jaild.supervisor.jails.parent import Parent
 
 
@@ -15,8 +12,7 @@ class Launcher(Helper):
         self._parent: Parent | None = None
 
     async def parent(self) -> Parent:
-        with step("launcher"), trio.CancelScope(shield=True):
-            channel = await self.connect()
+        channel = await self.connect()
         if not self._parent or self._parent.channel is not channel:
             self._parent = Parent(channel, partial(self.kill, channel))
         return self._parent

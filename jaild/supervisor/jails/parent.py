@@ -1,7 +1,9 @@
 """The supervisor's end of a process that forks jails: the launcher, or a template."""
 
+import os
 import re
-from collections.abc import Callable, Sequence
+import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -11,54 +13,77 @@ from jaild.errors import JaildError
 from jaild.linux.files import read
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Refusal
+from jaild.protocol.orders import Ready
 from jaild.supervisor.base.helper import LOST
-from jaild.supervisor.base.tasks import log
-from jaild.supervisor.launcher.spec import AssembleRoot, Done, Fork, Mount, Reap
+from jaild.supervisor.launcher.spec import AssembleRoot, Fork, Mount, Reap
 
-_ANSWER: msgspec.msgpack.Decoder[Done | Refusal] = msgspec.msgpack.Decoder(Done | Refusal)
-_PID = re.compile(rb"^Pid:\s+([1-9]\d*)$", re.MULTILINE)
+_ANSWER: msgspec.msgpack.Decoder[Ready | Refusal] = msgspec.msgpack.Decoder(Ready | Refusal)
+_PIDS = re.compile(rb"^NSpid:((?:\t[1-9]\d*)+)$", re.MULTILINE)
 _PATIENCE_SECONDS = 60
+_AT_ONCE = 256  # keeps a request small enough to be sent whole or not at all
 
 
 class Parent:
     def __init__(self, channel: Channel, kill: Callable[[], None]) -> None:
-        self.channel, self._kill = channel, kill
+        self.channel, self.kill = channel, kill
         self.children: dict[int, int] = {}  # by pidfd, the pids as the parent knows them
+        self._dead: list[int] = []
         self._turn = trio.StrictFIFOLock()
 
     async def assemble(self, mounts: list[Mount]) -> int:
-        return (await self._ask(AssembleRoot(mounts), ()))[1]
-
-    async def fork(self, control: int) -> int:
-        """Returns a pidfd. Hand it to `reap` once the process is dead."""
-        pid, pidfd = await self._ask(Fork(), [control])
-        self.children[pidfd] = pid
-        return pidfd
-
-    async def reap(self, pidfd: int) -> None:
-        if pid := self.children.pop(pidfd, None):
-            async with self._turn:
-                with suppress(*LOST):
-                    await self.channel.send(Reap(pid))
-
-    async def _ask(self, request: AssembleRoot | Fork, fds: Sequence[int]) -> tuple[int, int]:
         async with self._turn:
-            with trio.move_on_after(_PATIENCE_SECONDS, shield=True):
-                try:
-                    await self.channel.send(request, fds)
-                    answer, received = await self.channel.receive_with_fds(_ANSWER)
-                except LOST as error:
-                    log.error("lost the launcher or a template: %r", error)
-                else:
-                    if isinstance(answer, Refusal):
-                        raise JaildError(answer.code, answer.message)
-                    return answer.pid, received[0]
-            self._kill()
-        raise JaildError("sandbox_error", "Nothing ran, because the jail launcher stopped answering. Try again.")
+            with trio.move_on_after(_PATIENCE_SECONDS, shield=True), suppress(*LOST):
+                await self.channel.send(AssembleRoot(mounts))
+                return await _descriptor(self.channel)
+        self.kill()
+        raise _lost()
+
+    async def fork(self, theirs: socket.socket, ours: Channel) -> tuple[int, int]:
+        """Returns the child's pid and a pidfd, which goes to `bury` once it is dead.
+
+        The child answers by itself on its control socket, so any number can be under way.
+        """
+        request, self._dead = Fork(self._dead[:_AT_ONCE]), self._dead[_AT_ONCE:]
+        try:
+            with theirs:
+                if not self.channel.offer(request, [theirs.fileno()]):
+                    async with self._turn:
+                        await self.channel.send(request, [theirs.fileno()])
+            pidfd = await _descriptor(ours)
+        except LOST:
+            raise _lost() from None
+        except trio.Cancelled:  # the build's time is up
+            self.kill()
+            raise
+        # From the kernel: a template can name no process outside its PID namespace, and knows them by other numbers.
+        if not (found := _PIDS.search(read(f"/proc/self/fdinfo/{pidfd}"))):
+            os.close(pidfd)
+            raise _lost()
+        pids = found[1].split()  # from the host's namespace inward
+        self.children[pidfd] = int(pids[-2:][0])
+        return int(pids[0]), pidfd
+
+    def bury(self, pidfd: int) -> None:
+        """It is reaped with the next fork, or by `reap`."""
+        if pid := self.children.pop(pidfd, None):
+            self._dead.append(pid)
+
+    def reap(self) -> None:
+        if self._dead:
+            self.channel.post(Reap(self._dead))
+            self._dead = []
+        with suppress(EOFError):
+            self.channel.send_some()
 
 
-def host_pid(pidfd: int) -> int:
-    """From the kernel. A template can name only processes in its own PID namespace, and under other numbers."""
-    if found := _PID.search(read(f"/proc/self/fdinfo/{pidfd}")):
-        return int(found[1])
-    raise ProcessLookupError("its process has gone")
+async def _descriptor(channel: Channel) -> int:
+    answer, received = await channel.receive_with_fds(_ANSWER)
+    if isinstance(answer, Refusal):
+        raise JaildError(answer.code, answer.message)
+    if not received:  # this process has none to spare
+        raise EOFError
+    return received[0]
+
+
+def _lost() -> JaildError:
+    return JaildError("sandbox_error", "Nothing ran, because the jail launcher stopped answering. Try again.")

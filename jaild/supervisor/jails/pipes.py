@@ -18,12 +18,12 @@ READ_SIZE = 1 << 16
 
 class Pipes:
     def __init__(self, frame_limit: int, theirs: dict[str, int]) -> None:
-        """Puts the jail's ends in `theirs`, which the caller closes."""
+        """Puts the jail's ends of its streams in `theirs`, which the caller closes."""
         self.outputs: dict[int, int] = {}  # descriptor: stream number
         self.stdin = -1
         self.events = select.epoll()
-        ours, far = socket.socketpair()
-        self.control, theirs["control"] = Channel(ours, frame_limit), far.detach()
+        ours, self.far_control = socket.socketpair()
+        self.control = Channel(ours, frame_limit)
         try:
             self.events.register(ours, select.EPOLLIN)
             self.stdin, theirs["stdin"] = _pair()
@@ -71,6 +71,7 @@ class Pipes:
         self.events.close()
         trio.lowlevel.notify_closing(self.control.socket)
         self.control.close()
+        self.far_control.close()
         while self.outputs:
             os.close(self.outputs.popitem()[0])
 

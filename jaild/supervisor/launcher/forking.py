@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import socket
+from contextlib import suppress
 
 import msgspec
 
@@ -11,9 +12,10 @@ from jaild.errors import JaildError
 from jaild.linux import syscalls as linux
 from jaild.protocol.envelope import Refusal
 from jaild.protocol.framing import BlockingChannel
+from jaild.protocol.orders import Ready
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.launcher.mounts import enter_new_root
-from jaild.supervisor.launcher.spec import AssembleRoot, Done, Fork, Reap, Spawn
+from jaild.supervisor.launcher.spec import AssembleRoot, Fork, Reap, Spawn
 
 _REQUEST = msgspec.msgpack.Decoder(AssembleRoot | Fork | Reap)
 _SPAWN = msgspec.msgpack.Decoder(Spawn)
@@ -35,32 +37,28 @@ class Forker:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         gc.collect()
         gc.freeze()  # a collection in a child would copy every page that holds an object
-        while (fd := self._serve_one()) is None:
+        while (control := self._serve_one()) is None:
             pass
         self._channel.socket.close()  # or the supervisor would not see the parent die while this child waits
-        control = BlockingChannel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd))
+        control.send(Ready(), os.pidfd_open(os.getpid()))
         spec, fds = control.receive_with_fds(_SPAWN)
         return control, spec, dict(zip(spec.descriptors, fds, strict=True), proc=self._proc)
 
-    def _serve_one(self) -> int | None:
+    def _serve_one(self) -> BlockingChannel | None:
         request, fds = self._channel.receive_with_fds(_REQUEST)
-        try:
-            match request:
-                case Fork():
-                    if not (pid := self._fork()):
-                        return fds.pop()
-                    fds.append(os.pidfd_open(pid))
-                    self._channel.send(Done(pid), fds[-1])
-                case Reap():
-                    os.waitpid(request.pid, 0)
-                case AssembleRoot():
-                    fds.append(self._assemble(request))
-                    self._channel.send(Done(), fds[-1])
-        except JaildError as error:
-            self._channel.send(Refusal(error.code, error.message))
-        finally:
-            for fd in fds:
-                os.close(fd)
+        if isinstance(request, AssembleRoot):
+            self._assemble(request)
+            return None
+        for pid in request.reap:
+            os.waitpid(pid, 0)
+        for fd in fds:  # a Fork has one
+            try:
+                if not self._fork():
+                    return _channel_at(fd)
+            except JaildError as error:
+                with suppress(OSError):
+                    _channel_at(os.dup(fd)).send(Refusal(error.code, error.message))
+            os.close(fd)
         return None
 
     def _fork(self) -> int:
@@ -74,10 +72,19 @@ class Forker:
                 linux.setns(self._own_pids, linux.CLONE_NEWPID)
         return pid
 
-    def _assemble(self, request: AssembleRoot) -> int:
+    def _assemble(self, request: AssembleRoot) -> None:
         try:
             with step("root filesystem"):
                 enter_new_root(request.mounts)
-                return os.open("self/ns/mnt", os.O_RDONLY, dir_fd=self._proc)
+                root = os.open("self/ns/mnt", os.O_RDONLY, dir_fd=self._proc)
+        except JaildError as error:
+            self._channel.send(Refusal(error.code, error.message))
+        else:
+            self._channel.send(Ready(), root)
+            os.close(root)
         finally:
             linux.setns(self._own_mounts, linux.CLONE_NEWNS)
+
+
+def _channel_at(fd: int) -> BlockingChannel:
+    return BlockingChannel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd))

@@ -72,17 +72,19 @@ Mount = Directory | File | Symlink | Bind | Tree | Filesystem | Hide | Cover
 
 
 class AssembleRoot(Struct, tag=True):
-    """Answered by Done, with a descriptor of a mount namespace that holds nothing but this root."""
+    """Answered by Ready, with a descriptor of a mount namespace that holds nothing but this root."""
 
     mounts: list[Mount]
 
 
 class Fork(Struct, tag=True):
-    """Comes with the child's end of its control socket. Answered by Done, with the child's pid and a pidfd."""
+    """Comes with the child's end of its control socket. There the child answers Ready, with its own pidfd."""
+
+    reap: list[int]
 
 
 class Spawn(Struct, tag=True, kw_only=True):
-    """For that child, once it may go on. Answered by Ready."""
+    """For that child, once it may go on. Answered by Ready again."""
 
     role: Role
     uid: int
@@ -95,8 +97,4 @@ class Spawn(Struct, tag=True, kw_only=True):
 class Reap(Struct, tag=True):
     """Until this, a dead jail's pid is not reused, so the supervisor can never mistake another process for it."""
 
-    pid: int
-
-
-class Done(Struct, tag=True):
-    pid: int = 0
+    reap: list[int]

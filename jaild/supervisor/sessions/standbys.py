@@ -12,7 +12,7 @@ from jaild.errors import JaildError
 from jaild.protocol.orders import CODE_DIRECTORY, Prestart
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained
-from jaild.supervisor.jails.builder import AFTER_THE_REPLY, Jails
+from jaild.supervisor.jails.builder import AFTER_THE_REPLY, BURST_GAP, Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail
 from jaild.supervisor.sessions.admission import Admission
@@ -23,7 +23,6 @@ from jaild.supervisor.sessions.templates import Templates
 
 FLAVORS = 3  # that one session keeps
 MOST_ALIKE = 8
-_BURST_GAP = 0.02  # a call that follows this soon after the last leaves no pause to build in
 _GUESS = 4 << 20  # what a standby is taken to cost until it is measured; a preload multiplies it
 
 
@@ -80,7 +79,7 @@ class Standbys:
     def replaced(self, session: Presence, flavor: Flavor) -> Iterator[None]:
         """Around a call. Its jail is replaced afterwards, or in a burst at once."""
         stock = self._stocks[session] = self._stocks.pop(session) if session in self._stocks else _Stock()
-        in_burst = stock.running or trio.current_time() - stock.last_end < _BURST_GAP
+        in_burst = stock.running or trio.current_time() - stock.last_end < BURST_GAP
         stock.running += 1
         stock.peak = max(stock.peak, stock.running) if in_burst else 1
         if in_burst:
