@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import socket
 
 import prctl
@@ -29,8 +28,7 @@ def serve(descriptor: int) -> Program:
         control.socket.close()
         close_all_but()
         prctl.set_dumpable(True)  # as any program is that has been executed
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        return program.with_traceback(None)
+        return program
     except BaseException:
         os._exit(1)
 

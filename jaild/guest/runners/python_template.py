@@ -8,6 +8,7 @@ import sys
 
 STARTED_WITH = set(sys.modules)
 
+import _signal  # type: ignore[import-not-found]
 import os
 from typing import Any
 
@@ -60,11 +61,14 @@ def main() -> None:
     steering = python_main.STEERING if sys.argv[1:] else STEERING
     python_main.OWN_FILES.add(__file__)
     compile("pass", "", "exec")  # the first call sets the compiler up
-    own_variables = set(os.environ.items())
 
     program = template.serve(control)
     reseed()
-    os.environ.update(program.env.items() - own_variables)  # those that name the workspace
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    home = program.env["HOME"]
+    for name, value in program.env.items():
+        if home in value:  # the others are the template's too
+            os.environ[name] = value
     python_main.start(program.path, program.env, preloaded, steering, ending)
 
 
