@@ -139,6 +139,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         chores: list[Chore] = [
             partial(every, 1, partial(_review, jails, sessions, standbys, outputs, meter)),
             templates.keep,
+            images.spare.keep,
             writers.watch,
             writers.settle,
             MemoryGuard(meter, host.memory, jails, standbys).watch,

@@ -34,6 +34,10 @@ class Flavor:
             return cls.cold(language)
         return cls(language, language.name, True, named)
 
+    def unstarted(self) -> "Flavor":
+        """What to build for a call that is already waiting."""
+        return self if self.forked else self.cold(self.language)
+
     def can_serve(self, wanted: "Flavor") -> bool:
         if self.forked or wanted.forked:
             return self == wanted

@@ -44,7 +44,7 @@ class _Stock:
 
     standbys: list[_Standby] = field(default_factory=list)  # the oldest first
     running: int = 0
-    peak: int = 0  # the most calls at once in this burst
+    peak: int = 1  # the most calls at once in this burst
     last_end: float = -math.inf
 
 
@@ -73,7 +73,11 @@ class Standbys:
                 if current and standby.generation == self._settings.generation and not jail.control.hung_up():
                     return jail
                 self._jails.discard(jail)
-        return await self._build(session, flavor if flavor.forked else Flavor.cold(flavor.language))
+        return await self._build(session, flavor.unstarted())
+
+    def prepare(self, session: Presence, flavor: Flavor) -> None:
+        """For work that is about to `take`."""
+        self._replenish(session, self._stocks.setdefault(session, _Stock()), flavor.unstarted(), delay=0)
 
     @contextmanager
     def replaced(self, session: Presence, flavor: Flavor) -> Iterator[None]:

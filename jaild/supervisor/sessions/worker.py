@@ -29,7 +29,7 @@ class FileWorker:
 
     async def start(self) -> None:
         """It tracks changes from the moment that it exists, so a call needs it first."""
-        if not self._alive():
+        if not self.alive():
             async with self._lock:
                 await self._running()
 
@@ -72,11 +72,11 @@ class FileWorker:
             return folders.mounts == self._mounts() and await folders.refresh()
         return not self._mounts()
 
-    def _alive(self) -> bool:
+    def alive(self) -> bool:
         return self._jail is not None and not self._jail.control.hung_up()
 
     async def _running(self) -> Jail:
-        if self._jail is None or not self._alive():
+        if self._jail is None or not self.alive():
             self.stop()
             self._jail = await self._build()
             self._jail.assign(Kind.WORKER, "files")

@@ -40,7 +40,21 @@ def _e2fsprogs(*argv: str, holding: int | None = None) -> subprocess.CompletedPr
 
 
 def create(path: str, size: int, instead_of: str | None = None) -> None:
-    """The image gets its name only once it is whole, so an image that has its name is never formatted.
+    """The image gets its name only once it is whole, so an image that has its name is never formatted."""
+    draft = Path(f"{path}.new")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600, exist_ok=False)
+    try:
+        with draft.open("r+b") as file:
+            make_filesystem(file.fileno(), size, instead_of)
+        os.link(draft, path)  # unlike a rename, this cannot replace an image
+    finally:
+        draft.unlink()
+    sync_directory(os.path.dirname(path))
+
+
+def make_filesystem(empty: int, size: int, instead_of: str | None = None) -> None:
+    """Formats an open file, and syncs it.
 
     One that is made `instead_of` another must hold whatever that could: it has the same groups, which differ in an
     earlier release's images, the small journal, which an image keeps when it grows, and none of the few reserved
@@ -51,18 +65,10 @@ def create(path: str, size: int, instead_of: str | None = None) -> None:
     total = size // loop.BLOCK_SIZE
     groups = 1 + (total - inodes // 16 - 64) // blocks  # a last one must have room for its inode table
     layout = f"-g{blocks}", f"-N{inodes * groups}", f"-Jsize={journal}", f"-m{0 if instead_of else 0.25}"
-    draft = Path(f"{path}.new")
-    draft.unlink(missing_ok=True)
-    draft.touch(0o600, exist_ok=False)
-    try:
-        os.truncate(draft, size - size % loop.BLOCK_SIZE)
-        done = _e2fsprogs(*_MKFS, *layout, "-E", _EXTENDED, str(draft), str(min(total, groups * blocks)))
-        if done.returncode:
-            raise OSError(f"mkfs.ext4: {done.stdout.strip()[-300:]}")
-        os.link(draft, path)  # mkfs has synced it; unlike a rename, this cannot replace an image
-    finally:
-        draft.unlink()
-    sync_directory(os.path.dirname(path))
+    os.ftruncate(empty, size - size % loop.BLOCK_SIZE)
+    device = f"/proc/self/fd/{empty}", str(min(total, groups * blocks))
+    if (done := _e2fsprogs(*_MKFS, *layout, "-E", _EXTENDED, *device, holding=empty)).returncode:
+        raise OSError(f"mkfs.ext4: {done.stdout.strip()[-300:]}")
 
 
 def _group_of(path: str) -> tuple[int, int]:

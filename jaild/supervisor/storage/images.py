@@ -21,6 +21,7 @@ from jaild.supervisor.storage import ext4, sparse
 from jaild.supervisor.storage.disk import Disk, no_room
 from jaild.supervisor.storage.freezer import MARKER, Freezer, thaw_abandoned
 from jaild.supervisor.storage.index import Workspace
+from jaild.supervisor.storage.spare import Spare
 from jaild.supervisor.storage.state import State
 from jaild.supervisor.storage.volume import Volume
 
@@ -60,6 +61,7 @@ class Images:
     def __init__(self, state: State, disk: Disk) -> None:
         self._state, self._disk, self.reflinks = state, disk, state.reflinks
         self._freezer = Freezer(lasting=state.reflinks)
+        self.spare = Spare(state.images)
         self.copying = trio.Lock()  # one image at a time, so that each is frozen as briefly as the disk allows
 
     async def __aenter__(self) -> Self:
@@ -86,7 +88,7 @@ class Images:
             if not self.stat(workspace.image):
                 if self._disk.spare() < 0:
                     raise self._disk.full()
-                await in_thread(ext4.create, path, quota)
+                await self.spare.create(path, quota)
             return await in_thread(Volume, path, self._state.mount_point(workspace.id), workspace.uid, self.reflinks)
 
     async def unmount(self, volume: Volume) -> None:

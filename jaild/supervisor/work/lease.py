@@ -37,7 +37,8 @@ class Leases:
             with user.until_stopped():
                 claim = await stack.enter_async_context(session.writing()) if session else None
                 ticket = await self._place(stack, user, Queue.CALLS if kind is Kind.CALL else Queue.RESIDENTS)
-                if session:
+                if session and not session.worker.alive():
+                    self._standbys.prepare(session, flavor)  # so that the two are built side by side
                     await session.worker.start()
                 jail = await self._standbys.take(user, flavor)
                 if kind is Kind.CALL:
