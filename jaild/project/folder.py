@@ -68,7 +68,7 @@ class Repository:
         with blank_repository() as blank:
             if self.common_dir:
                 os.symlink(f"{self.common_dir}/info/exclude", f"{blank}/info/exclude")
-            for folder in {folder for path in paths for folder in folders_above(self.inside + path)}:
+            for folder in sorted({folder for path in paths for folder in folders_above(self.inside + path)}):
                 source, copy = f"{self.top}/{folder}{IGNORE_FILE}", f"{blank}/tree/{folder}{IGNORE_FILE}"
                 with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
                     os.makedirs(f"{blank}/tree/{folder}", exist_ok=True)

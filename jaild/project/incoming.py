@@ -60,7 +60,9 @@ class Incoming:
         self.base.unwanted = sorted({*self.base.unwanted, *outermost})
         if ignored := ignored - folders - matching(ignored - folders, self._globs):
             more = f" and {len(ignored) - 1} more" if len(ignored) > 1 else ""
-            self.report.notes.append(f"left out {quote(min(ignored))}{more}, which git ignores here; see --include.")
+            self.report.notes.append(
+                f"left out {quote(min(ignored))}{more}, which git ignores on the host; see --include."
+            )
         return ignored
 
     def fetch(self, stage: Tree, wanted: dict[str, str]) -> set[str]:

@@ -11,7 +11,6 @@ from jaild.project.incoming import Incoming
 from jaild.project.sides import Change, Report, Sides, outdated_copies
 
 _BOTH = "conflict: {} changed on both sides."
-_RUN_BY_GIT = "held back: git on this host would run or obey {}."
 _EXPOSES = "held back: the workspace's {} would let the next push send a file that is ignored now."
 
 
@@ -55,10 +54,12 @@ class _Pull:
         for path, (old, new) in list(changes.items()):
             if (ours := self._tree.version(path)) == new:
                 self._base.agree(path, changes.pop(path)[1])
+            elif path in planted:  # with no copy beside it, as some hooks run all that is in their folder
+                cure = "Read it with `jaild project diff`; then make the change on the host, or undo it in the copy."
+                self._report.problems.append(f"held back: git on the host would run or obey {quote(path)}. {cure}")
+                del changes[path]
             elif ours != old or (ours and path not in self._incoming.listed):
                 self._held[path] = _BOTH
-            elif path in planted:
-                self._held[path] = _RUN_BY_GIT
         return changes
 
     def _is_beside(self, path: str, version: str) -> bool:
@@ -113,11 +114,13 @@ class _Pull:
     def _name(self, path: str, why: str, new: Version) -> None:
         if new is None:
             self._base.agree(path, None)
-            kept = "The workspace has deleted it. It is kept here, and the next push sends it again."
+            kept = "The workspace has deleted it. The host keeps it, and the next push sends it again."
         elif self._is_beside(path, new):
             self._base.beside_host[path] = new
             beside = quote(conflict_name(path, new))
-            kept = f"The workspace's version is {beside}: take what you want of it, and then delete it."
+            kept = (
+                f"Both are kept: on the host, the workspace's version is {beside}. Merge, then delete that."
+            )
         else:
-            kept = "The workspace's version stays there, as something here is in its way. Move that, and pull again."
+            kept = "The workspace's version stays there, as something on the host is in its way. Move that, and pull again."
         self._report.problems.append(f"{why.format(quote(path))} {kept}")

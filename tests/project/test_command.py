@@ -33,6 +33,7 @@ def on_a_terminal(argv):
     return shown.decode()
 
 
+@pytest.mark.long
 def test_a_terminal_gets_progress_and_colour_but_none_of_a_guests_escapes(pair):
     pair.begin({"a": "old\n"}).sh(
         r"printf 'new\033]0;title\007\r\302\2332J\n' | tee a $'\033]0;name'; ln -s / $'\033]0;link'"
@@ -77,7 +78,7 @@ def test_a_project_over_the_quota_is_refused_before_anything_is_copied(tmp_path)
         os.truncate(pair.folder / "large", 1 << 40)
         done = pair.cli("push")
         assert done.returncode == 1 and "quota" in done.stderr and "nothing was copied" in done.stderr
-        assert pair.client.run("ls", user=pair.user).stdout.text == ""
+        assert pair.client.run("ls -A", user=pair.user).stdout.text == ""
         os.truncate(pair.folder / "large", 0)
         pair.push()
         os.truncate(pair.folder / "large", 1 << 40)

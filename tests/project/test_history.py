@@ -59,6 +59,15 @@ def test_a_subfolder_gets_its_own_history_and_the_rules_above_it(pair, tmp_path)
     assert contents(pair.folder) == {"a": "3\n", "my.key": "SECRET"}
 
 
+def test_what_only_the_host_ignores_is_left_out_until_its_rule_goes(pair):
+    git(pair.folder, "init")
+    pair.begin({".git/info/exclude": "venv"}).sh("mkdir -p venv/lib; touch venv/lib/x")
+    assert "left out 'venv/lib/x'" in pair.pull().notes[0] and not pair.pull().notes
+    fill(pair.folder, {".git/info/exclude": ""})
+    assert pair.pull().changed.keys() == {"venv/lib/x"}
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["worktree", "submodule", "shallow", "unborn", "detached"])
 def test_every_kind_of_checkout_works_as_a_repository(pair, tmp_path, kind):
     fill(origin := tmp_path / "origin", {"a": "1", ".gitignore": ".env"})

@@ -56,6 +56,7 @@ def test_nothing_arrives_that_git_on_the_host_would_run(pair):
     report = pair.pull()
     assert report.changed.keys() == {"fine", "bare/config", "bare/objects/x", "bare/refs/x"}
     assert len(report.problems) == 6 and not (pair.folder / "bare/HEAD").exists()
+    assert before[0].keys() | report.changed == contents(pair.folder).keys()
     assert before[0].items() <= contents(pair.folder).items() and before[1] == contents(pair.folder / ".git")
     assert not (pair.folder / "sub").exists() and not (pair.folder / "tools/.git").exists()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.frontend.http.service import Service, new_token
 from tests.project.folders import commit, contents, fill, git
 from tests.support import children_of, is_running, until
 
@@ -44,6 +45,7 @@ def test_every_edit_on_the_host_is_there_for_the_next_call(pair, tmp_path):
     until(lambda: not is_running(keeper), "the keeper to end")
 
 
+@pytest.mark.long
 def test_write_back_follows_the_main_workspace_through_a_rollback(pair):
     fill(pair.folder, {"app": "good", "notes": "old", "shared": "old"})
     with serve(pair, "--write-back") as mcp:
@@ -58,6 +60,29 @@ def test_write_back_follows_the_main_workspace_through_a_rollback(pair):
         mcp.call("restore_snapshot", name="good", into="fork")
         mcp.sh("cat shop/notes; echo trial > shop/app", workspace="fork").prints("host")
         assert contents(pair.folder)["app"] == "good"
+
+
+@pytest.mark.long
+def test_over_http_only_the_servers_own_user_gets_the_project(pair, host):
+    fill(pair.folder, {"a": "first"})
+    with Service(host.socket, "--project", pair.folder, "--write-back", "--user", pair.user) as service:
+        fill(pair.folder, {"a": "second"})
+        stranger, script = new_token(host, pair.user, tenant="others"), "ls -A; mkdir shop; echo stranger > shop/a"
+        service.call(stranger, "run_shell_command", command=script).prints("")
+        service.call(new_token(host, pair.user), "run_shell_command", command="cat shop/a; touch shop/b").prints(
+            "second"
+        )
+    assert contents(pair.folder) == {"a": "second", "b": ""}
+
+
+@pytest.mark.long
+def test_a_push_that_fails_is_told_and_the_call_goes_on(pair):
+    with serve(pair) as mcp:
+        fill(pair.folder, {"large": "", "a": "host"})
+        os.truncate(pair.folder / "large", 1 << 40)
+        mcp.sh("ls shop").prints("").notes("latest edits are not in the project's copy")
+        (pair.folder / "large").unlink()
+        mcp.sh("ls shop").prints("a\n").has(notes=[])
 
 
 def test_client_config_passes_the_flags_on_with_a_full_path(pair):

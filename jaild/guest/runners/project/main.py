@@ -9,6 +9,7 @@ import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from . import history
@@ -26,26 +27,32 @@ _output = sys.stdout.buffer
 
 class Copy:
     def __init__(self, name: str) -> None:
-        self._root = os.path.abspath(name)
-        os.makedirs(f"{RECORDS}/{name}", exist_ok=True)
-        self._records = Tree(os.path.abspath(f"{RECORDS}/{name}"))
-        fcntl.flock(self._records.fd, fcntl.LOCK_EX)
+        self._root, self._kept = os.path.abspath(name), os.path.abspath(f"{RECORDS}/{name}")
         self._known: dict[str, Sequence[str]] = {}
-        with suppress(ValueError):
-            self._known = json.loads(self._load("known"))
+        if os.path.isdir(self._kept):
+            self._records.discard(STAGE)  # of a push that was killed
+            with suppress(ValueError):
+                self._known = json.loads(self._load("known"))
+
+    @cached_property
+    def _records(self) -> Tree:
+        """Made at the last moment, so that a push that is refused leaves nothing."""
+        os.makedirs(self._kept, exist_ok=True)
+        fcntl.flock((records := Tree(self._kept)).fd, fcntl.LOCK_EX)
+        return records
 
     def _load(self, name: str) -> bytes:
-        with suppress(OSError), open(self._records.open(name)[0], "rb") as file:
+        with suppress(OSError), open(f"{self._kept}/{name}", "rb") as file:
             return file.read()
         return b""
 
     def _save(self, name: str, data: bytes) -> None:
-        draft = f"{self._records.root}/draft"
+        draft = f"{self._kept}/draft"
         with suppress(FileNotFoundError):
             os.unlink(draft)
         self._records.create("draft", "600", [data])
         self._records.flush(["draft"])
-        os.rename(draft, f"{self._records.root}/{name}")
+        os.rename(draft, f"{self._kept}/{name}")
 
     def _save_known(self) -> None:
         with suppress(OSError):  # a full workspace can still be pulled from
@@ -57,10 +64,9 @@ class Copy:
         return tree
 
     def describe(self) -> object:
-        self._records.discard(STAGE)  # of a push that was killed
         room = os.statvfs(".")
         if (present := os.path.lexists(self._root)) and (os.path.islink(self._root) or not os.path.isdir(self._root)):
-            raise NotADirectoryError(errno.ENOTDIR, "Not a folder", self._root)
+            raise OSError(f"{self._root} is a file or a link; move it away")
         free = {"free_bytes": room.f_bavail * room.f_frsize, "free_files": room.f_favail}
         return {"present": present, "signature": self._load("base")[:SIGNATURE].hex() if present else "", **free}
 
