@@ -118,9 +118,7 @@ class _Pull:
         elif self._is_beside(path, new):
             self._base.beside_host[path] = new
             beside = quote(conflict_name(path, new))
-            kept = (
-                f"Both are kept: on the host, the workspace's version is {beside}. Merge, then delete that."
-            )
+            kept = f"Both are kept: on the host, the workspace's version is {beside}. Merge, then delete that."
         else:
-            kept = "The workspace's version stays there, as something on the host is in its way. Move that, and pull again."
+            kept = "The workspace's version stays there: a file on the host is in its way. Move that, and pull again."
         self._report.problems.append(f"{why.format(quote(path))} {kept}")

@@ -17,7 +17,7 @@ from jaild.project.sides import Project, both_sides
 def git(folder, *arguments, **options):
     settings = ["user.name=Test", "user.email=test@example.test", "protocol.file.allow=always", "safe.directory=*"]
     command = ["git", *(word for each in settings for word in ("-c", each)), "-C", folder, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, **options).stdout.decode()
+    return os.fsdecode(subprocess.run(command, check=True, capture_output=True, **options).stdout)
 
 
 def commit(folder, message="work"):
