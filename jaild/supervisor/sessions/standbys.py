@@ -103,7 +103,8 @@ class Standbys:
         first = isinstance(session, Session) and stock.peak == 1  # neither eval nor a burst displaces another's
         room = self._budget if first else self._budget - self._memory
         if user_memory := session.policy.limits.user_memory:  # standbys count against it, and must never matter
-            room = min(room, user_memory // 8 - sum(each.memory for each in stock.standbys))
+            own = (each for other, its in self._stocks.items() if other.who == session.who for each in its.standbys)
+            room = min(room, user_memory // 8 - sum(each.memory for each in own))
         if outdated or session.stopping or self._admission.saturated or memory > room:
             return
         while len({each.flavor for each in stock.standbys} | {flavor}) > FLAVORS:

@@ -32,5 +32,6 @@ def test_a_launcher_that_dies_just_after_a_fork_leaves_no_jail_waiting(tmp_path)
         result = mcp.call("eval_code", language="sh", code="true")
         assert result.code == "sandbox_error" or result["status"] == "ok"  # the child may outrun its parent's death
         marker.unlink()
+        mcp.call("stop_session")
         until(lambda: all("/jaild-" in path[path.rindex("/") :] for path in host.cgroups()), "its cgroup to go", 5)
         mcp.sh("echo 1").prints("1\n")
