@@ -1,41 +1,52 @@
-"""Makes jaild's Unix accounts, and becomes the front end's."""
+"""Makes jaild's Unix accounts, and becomes a front end's."""
 
 import fcntl
 import grp
 import os
 import pwd
 import subprocess
+from collections.abc import Callable
 
-from jaild.accounts import FRONT_END, GROUP
+from jaild.accounts import FRONT_END, GROUP, HTTP, OAUTH
 from jaild.errors import JaildError
 from jaild.linux.files import directory
 from jaild.linux.privileges import become
 
 
 def ensure_accounts() -> None:
-    """Create the group and the front end's account if they are missing. Needs root."""
-    if _exist():
+    """Create the groups and the front ends' accounts if they are missing. Needs root."""
+    if not _missing():
         return
     with directory("/etc") as lock:  # two commands may start at once on a fresh host
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _exist():
-            _run("groupadd", "--system", "--force", GROUP)
-        if not _exist():
-            no_login = ["--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
-            _run("useradd", "--system", "--user-group", "--groups", GROUP, *no_login, FRONT_END)
+        for command in _missing():
+            _run(*command)
 
 
-def become_front_end() -> None:
+def become_front_end(name: str = FRONT_END, *, oauth: bool = False) -> None:
     ensure_accounts()
-    account = pwd.getpwnam(FRONT_END)
-    become(account.pw_uid, account.pw_gid, os.getgrouplist(FRONT_END, account.pw_gid))
-    os.environ.update(HOME=account.pw_dir, USER=FRONT_END, LOGNAME=FRONT_END)
+    account = pwd.getpwnam(name)
+    group = grp.getgrnam(OAUTH).gr_gid if oauth else account.pw_gid
+    become(account.pw_uid, group, os.getgrouplist(name, account.pw_gid))
+    os.environ.update(HOME=account.pw_dir, USER=name, LOGNAME=name)
 
 
-def _exist() -> bool:
+def may_vouch() -> bool:
+    """Whether the supervisor takes this process's word for who has signed in with OAuth, or will once root is gone."""
+    return os.geteuid() == 0 or (_exists(grp.getgrnam, OAUTH) and grp.getgrnam(OAUTH).gr_gid == os.getegid())
+
+
+def _missing() -> list[list[str]]:
+    """The commands that would make them."""
+    useradd = ["useradd", "--system", "--user-group", "--groups", GROUP]
+    useradd += ["--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
+    groups = [["groupadd", "--system", name] for name in (GROUP, OAUTH) if not _exists(grp.getgrnam, name)]
+    return groups + [[*useradd, name] for name in (FRONT_END, HTTP) if not _exists(pwd.getpwnam, name)]
+
+
+def _exists(look_up: Callable[[str], object], name: str) -> bool:
     try:
-        grp.getgrnam(GROUP)
-        pwd.getpwnam(FRONT_END)
+        look_up(name)
     except KeyError:
         return False
     return True

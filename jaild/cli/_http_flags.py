@@ -7,11 +7,14 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from jaild import accounts
+from jaild.admin.accounts import may_vouch
 from jaild.errors import JaildError, quote
-from jaild.frontend.http.hosts import Authority, parse_authority
-from jaild.frontend.http.settings import Settings
+from jaild.frontend.http.hosts import Authority, origin, parse_authority
+from jaild.frontend.http.oauth.names import check_issuer
+from jaild.frontend.http.settings import OAuth, Settings
 
-_PUBLIC_URL = re.compile(r"(https?://([^/]+)(?:/[\w.~%-]+)*?)(?:/mcp)?/?", re.ASCII)
+_PUBLIC_URL = re.compile(r"(https?)://([^/]+)((?:/[\w.~%-]+)*?)(?:/mcp)?/?", re.ASCII)
 _EVERY_ADDRESS = ("0.0.0.0", "[::]")
 
 _OPTIONS = (
@@ -32,6 +35,22 @@ _OPTIONS = (
         help="Besides those of `jaild token`, accept this token, which acts with the front end's own account.",
     ),
     click.option("--allow-unauthenticated", is_flag=True, help="Accept requests with no token. Only on loopback."),
+    click.option(
+        "--oauth-issuer",
+        envvar="JAILD_OAUTH_ISSUER",
+        show_envvar=True,
+        metavar="URL",
+        help="Also accept this OAuth provider's access tokens.",
+    ),
+    click.option("--oauth-audience", metavar="A", help="What their `aud` must hold.  [default: the endpoint's URL]"),
+    click.option("--oauth-claim", metavar="NAME", help="The claim that names the user.  [default: sub]"),
+    click.option(
+        "--oauth-scope",
+        "oauth_scopes",
+        multiple=True,
+        metavar="NAME",
+        help="A scope that clients ask for, and that their tokens must have (repeatable).",
+    ),
     click.option("--user-header", metavar="NAME", help="With an any-user token, this header must name the user."),
     click.option(
         "--allowed-host",
@@ -80,6 +99,10 @@ def http_settings(
     bind: str,
     auth_token: str | None,
     allow_unauthenticated: bool,
+    oauth_issuer: str | None,
+    oauth_audience: str | None,
+    oauth_claim: str | None,
+    oauth_scopes: tuple[str, ...],
     user_header: str | None,
     allowed_hosts: tuple[str, ...],
     public_url: str | None,
@@ -115,7 +138,28 @@ def http_settings(
         user_header=user_header,
         request_timeout=request_timeout,
         link_lifetime=link_lifetime,
+        oauth=_oauth(oauth_issuer, oauth_audience, oauth_claim, oauth_scopes),
     )
+
+
+def _oauth(issuer: str | None, audience: str | None, claim: str | None, scopes: tuple[str, ...]) -> OAuth | None:
+    if issuer is None:
+        if audience is not None or claim is not None or scopes:
+            raise _invalid("The other --oauth flags need --oauth-issuer URL. Add it, or leave them out.")
+        return None
+    check_issuer(issuer)
+    if "" in (audience, claim):
+        raise _invalid("--oauth-audience and --oauth-claim cannot be empty. Give a value, or leave the flag out.")
+    for scope in scopes:
+        if not re.fullmatch(r"[!#-\[\]-~]+", scope):
+            raise _invalid(f"--oauth-scope {quote(scope)} is not one scope's name. Repeat the flag for each.")
+    if not may_vouch():
+        raise JaildError(
+            "not_allowed",
+            f"--oauth-issuer needs a front end whose group is {accounts.OAUTH}. Start it with sudo or, for the "
+            "installed service, run `sudo jaild install --oauth-issuer URL`.",
+        )
+    return OAuth(issuer, "/mcp", audience, claim or "sub", scopes)
 
 
 def _allowed_host(name: str) -> Authority:
@@ -129,7 +173,7 @@ def _allowed_host(name: str) -> Authority:
 def _public_url(url: str) -> tuple[str, Authority]:
     """Takes the endpoint's URL as well as the service's."""
     if (match := _PUBLIC_URL.fullmatch(url)) and (host := parse_authority(match[2])):
-        return match[1], Authority(host.host)
+        return origin(match[1], host) + match[3], Authority(host.host)
     raise _invalid(f"--public-url {quote(url)} is not a plain URL. Write it like https://jaild.example.com.")
 
 

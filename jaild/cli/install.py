@@ -12,13 +12,14 @@ from jaild.policy.config import load_config
 @click.option("--for", "grant", multiple=True, metavar="ACCOUNT", help="Give this account access now (repeatable).")
 @click.option("--revoke", multiple=True, metavar="ACCOUNT", help="Take back what --for gave (repeatable).")
 @click.option("--http", "bind", metavar="ADDR:PORT", help="Also serve MCP over HTTP, to holders of a token.")
-def command(grant: tuple[str, ...], revoke: tuple[str, ...], bind: str | None) -> None:
+@click.option("--oauth-issuer", "issuer", metavar="URL", help="Let this provider's users in too. '' turns OAuth off.")
+def command(grant: tuple[str, ...], revoke: tuple[str, ...], bind: str | None, issuer: str | None) -> None:
     """Install this copy of jaild as a systemd service, or upgrade to it.
 
     It restarts the service, which ends running calls and jobs. If the new one cannot run code, the previous one is
-    put back. Earlier --for and --http choices are kept. Then it brings the installed toolchains up to date.
+    put back. Earlier flags' choices are kept. Then it brings the installed toolchains up to date.
     """
-    install(grant, revoke, bind)
+    install(grant, revoke, bind, issuer)
     try:
         upgrade_languages(load_config().languages)
     except JaildError as error:  # the service runs with the toolchains that it had, also on a host with no network

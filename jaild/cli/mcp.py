@@ -11,7 +11,7 @@ from typing import Any
 import click
 import trio
 
-from jaild import locations
+from jaild import accounts, locations
 from jaild.admin.accounts import become_front_end
 from jaild.cli._common import json_option, print_json, print_table, socket_option
 from jaild.cli._embedded import reach_supervisor
@@ -30,7 +30,7 @@ from jaild.policy.languages import Languages
 from jaild.project.sides import Project
 from jaild.protocol.identity import check_name
 
-_Ready = Callable[[Toolbox], AbstractContextManager[str]]
+_Ready = Callable[[Toolbox, Callable[[], None]], AbstractContextManager[str]]
 _SECONDS = click.FloatRange(min=0, min_open=True)
 _LEVELS = {
     "trace": "DEBUG",
@@ -118,7 +118,7 @@ def command(
 ) -> None:
     """Serve the MCP tools to a client.
 
-    Started as root, it becomes the jaild-mcp account before it reads any input.
+    Started as root, it becomes the account jaild-mcp, or with OAuth jaild-http, before it reads any input.
     """
     logging.basicConfig(level=_LEVELS[log], format="jaild: %(levelname)s %(message)s")
     known = Languages(locations.OPERATOR_LANGUAGES)
@@ -182,7 +182,12 @@ def _without_links(options: Options) -> Toolbox:
 
 @contextmanager
 def _ready(
-    socket: str | None, user: str | None, project: Project | None, write_back: bool, toolbox: Toolbox
+    socket: str | None,
+    user: str | None,
+    project: Project | None,
+    write_back: bool,
+    toolbox: Toolbox,
+    give_up_root: Callable[[], None],
 ) -> Iterator[str]:
     """Gives up root, and yields the supervisor's socket.
 
@@ -191,7 +196,7 @@ def _ready(
     with reach_supervisor(socket) as path:
         toolbox.mirror = Mirror(project, path, user, write_back) if project else None
         if os.geteuid() == 0:
-            become_front_end()
+            give_up_root()
         if toolbox.mirror:
             trio.run(toolbox.mirror.start)
         yield path
@@ -206,7 +211,7 @@ def _serve_stdio(toolbox: Toolbox, options: Options, ready: _Ready) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it holds no state, and closed connections cancel its calls
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in progress takes a descriptor
-    with ready(toolbox) as path:
+    with ready(toolbox, become_front_end) as path:
         caller, drain = Caller(Client(path), options.user), Drain()
         trio.run(
             serve_stdio, build_server(toolbox, lambda _: caller, drain), partial(answer, toolbox, drain, caller), drain
@@ -220,8 +225,14 @@ def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Set
     if not listener.loopback and listener.tls is None:
         logging.warning("tokens will cross the network in clear text: add --tls-cert and --tls-key, or a TLS proxy")
 
+    from jaild.frontend.http.oauth.resource import Resource
     from jaild.frontend.http.serve import serve_http
     from jaild.frontend.mcp.endpoint import open_mcp
 
-    with ready(toolbox) as path:
-        trio.run(serve_http, [partial(open_mcp, toolbox)], path, options.user, settings, listener)
+    def give_up_root() -> None:
+        needs_tenant = settings.auth_token or settings.allow_unauthenticated or toolbox.mirror
+        become_front_end(accounts.HTTP if oauth and not needs_tenant else accounts.FRONT_END, oauth=oauth is not None)
+
+    oauth = Resource(settings.oauth, settings, listener) if settings.oauth else None
+    with ready(toolbox, give_up_root) as path:
+        trio.run(serve_http, [partial(open_mcp, toolbox)], path, options.user, settings, listener, oauth)

@@ -23,6 +23,7 @@ class Requester:
     def __init__(self, socket: str | None = None, *, tenant: str | None = None, token: str | None = None) -> None:
         self._pool = Pool(socket or os.environ.get("JAILD_SOCKET") or locations.SOCKET)
         self._tenant, self._token = tenant, token
+        self._oauth_user: str | None = None
         self._workspace: str | None = None
 
     async def __aenter__(self) -> Self:
@@ -41,7 +42,13 @@ class Requester:
     def with_token(self, token: str) -> Self:
         """A client that shares this one's connections, and has only the token's authority."""
         other = copy.copy(self)
-        other._tenant, other._token = None, token
+        other._tenant, other._token, other._oauth_user = None, token, None
+        return other
+
+    def with_oauth_user(self, tenant: str, user: str) -> Self:
+        """For a front end in the group jaild-oauth: a client with only the authority of a user who has signed in."""
+        other = copy.copy(self)
+        other._tenant, other._token, other._oauth_user = tenant, None, user
         return other
 
     def with_tenant(self, tenant: str) -> Self:
@@ -66,7 +73,7 @@ class Requester:
     async def _request(
         self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
     ) -> T:
-        who = (self._token or self._tenant, getattr(operation, "user", None))
+        who = (self._token or self._tenant, self._oauth_user or getattr(operation, "user", None))
         return decode(await self._pool.exchange(self._loop(), self._envelope(operation), who, source, sink), result)
 
     async def _begin(self, operation: op.Operation) -> tuple[Connection, bytes]:
@@ -77,8 +84,8 @@ class Requester:
             operation.workspace = None if getattr(operation, "scratch", False) else self._workspace
         try:
             encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
-            request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token)
-            f"{self._tenant}{self._token}".encode()
+            request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token, self._oauth_user)
+            f"{self._tenant}{self._token}{self._oauth_user}".encode()
         except (UnicodeEncodeError, OverflowError):
             message = "A name or path is not valid Unicode, or a number is too large. Correct it and call again."
             raise JaildError("invalid_argument", message) from None

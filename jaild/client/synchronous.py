@@ -68,6 +68,12 @@ class SyncClient:
         other._client = self._client.with_token(token)
         return other
 
+    def with_oauth_user(self, tenant: str, user: str) -> Self:
+        """For a front end in the group jaild-oauth: a client with only the authority of a user who has signed in."""
+        other = copy.copy(self)
+        other._client = self._client.with_oauth_user(tenant, user)
+        return other
+
     def with_tenant(self, tenant: str) -> Self:
         """For root: a client that shares this one's connections, and acts for `tenant`."""
         other = copy.copy(self)

@@ -12,6 +12,7 @@ class Request(Struct, tag=True):
     operation: Raw  # decoded after the version is checked
     tenant: str | None = None
     token: str | None = None
+    oauth_user: str | None = None  # of `tenant`, on the front end's word
 
 
 class Chunk(Struct, tag=True):

@@ -8,6 +8,7 @@ from jaild.errors import JaildError, quote
 DEFAULT_USER = "default"
 MAIN = "main"  # the workspace that every user has
 BEFORE_RESTORE = "before-restore"  # the snapshot that a rollback leaves
+OAUTH_TENANTS = "oauth:"  # begins the name of each provider's tenant; no account's name has a colon
 SCRATCH = "/tmp/scratch"
 
 

@@ -11,8 +11,10 @@ from jaild.errors import JaildError, quote
 from jaild.policy.config import load_config
 
 
-def chosen(grant: Collection[str], revoke: Collection[str], bind: str | None) -> dict[Path, Content]:
-    """What the flags and jaild.toml decide. Refuses a bad one, and changes nothing."""
+def chosen(
+    grant: Collection[str], revoke: Collection[str], bind: str | None, issuer: str | None = None
+) -> dict[Path, Content]:
+    """What the flags and jaild.toml decide. Refuses a bad one, and changes nothing. An empty issuer is none."""
     listed = access.listed()
     for name in grant:
         try:
@@ -26,6 +28,10 @@ def chosen(grant: Collection[str], revoke: Collection[str], bind: str | None) ->
     files: dict[Path, Content] = {layout.ACCOUNTS: access.listing({*listed, *grant} - {*revoke}).encode()}
     if bind is not None:
         files[layout.HTTP_DROP_IN] = http.drop_in(bind).encode()
+    if issuer and bind is None and not layout.HTTP_DROP_IN.exists():
+        raise JaildError("invalid_argument", "--oauth-issuer is for the HTTP service. Add --http ADDR:PORT.")
+    if issuer is not None:
+        files[layout.OAUTH_DROP_IN] = http.oauth_drop_in(issuer).encode() if issuer else None
     files[layout.STATE_DROP_IN] = state_drop_in(Path(load_config().state_dir))
     return files
 

@@ -1,4 +1,4 @@
-"""The HTTP unit's address, and the proof that it listens."""
+"""The HTTP unit's address and OAuth provider, and the proof that it listens."""
 
 import contextlib
 import ipaddress
@@ -7,8 +7,10 @@ import re
 import time
 from pathlib import Path
 
+from jaild import accounts
 from jaild.admin.install import host, layout
 from jaild.errors import JaildError, quote
+from jaild.frontend.http.oauth.names import check_issuer
 
 _PATIENCE = 180  # seconds
 _LISTEN = "0A"
@@ -30,6 +32,18 @@ def drop_in(bind: str) -> str:
     lines = ["# Written by `jaild install --http`.", "[Service]", f"Environment=JAILD_HTTP_BIND={bind}"]
     if int(match[3]) < 1024:
         lines += ["CapabilityBoundingSet=CAP_NET_BIND_SERVICE", "AmbientCapabilities=CAP_NET_BIND_SERVICE"]
+    return "\n".join(lines) + "\n"
+
+
+def oauth_drop_in(issuer: str) -> str:
+    """The unit has the authority to act for OAuth users only while it has this."""
+    lines = [
+        "# Written by `jaild install --oauth-issuer`.",
+        "[Service]",
+        f"Environment=JAILD_OAUTH_ISSUER={check_issuer(issuer).replace('%', '%%')}",
+        f"Group={accounts.OAUTH}",
+        f"SupplementaryGroups={accounts.HTTP}",  # for its TLS key
+    ]
     return "\n".join(lines) + "\n"
 
 

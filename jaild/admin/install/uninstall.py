@@ -16,7 +16,8 @@ def uninstall() -> bool:
             host.systemctl("disable", "--no-reload", unit)
             host.systemctl("stop", unit)
         files = [layout.UNIT_DIRECTORY / unit for unit in units]
-        files += [layout.STATE_DROP_IN, layout.HTTP_DROP_IN, layout.SYSUSERS, layout.ACCOUNTS, layout.CURRENT]
+        files += [layout.STATE_DROP_IN, layout.HTTP_DROP_IN, layout.OAUTH_DROP_IN]
+        files += [layout.SYSUSERS, layout.ACCOUNTS, layout.CURRENT]
         files += [link for link, target in layout.COMMANDS.items() if link.is_symlink() and link.readlink() == target]
         changes = Changes()
         for path in files:

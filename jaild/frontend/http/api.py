@@ -10,6 +10,7 @@ from jaild.frontend.drain import Drain
 from jaild.frontend.http.exchange import Exchange
 from jaild.frontend.http.identity import Gate
 from jaild.frontend.http.links import Links
+from jaild.frontend.http.oauth.resource import Resource
 from jaild.frontend.http.refusals import Wording
 from jaild.frontend.http.sieve import Sieve
 from jaild.protocol.shares import Shares
@@ -28,6 +29,7 @@ class Commons:
     links: Links
     requests: Shares
     memory: Shares  # in bytes
+    oauth: Resource | None
 
 
 @dataclass(frozen=True)

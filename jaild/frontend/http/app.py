@@ -53,6 +53,8 @@ class App:
             return self._metrics, as_plain_text
         if path.startswith(links.PREFIX):
             return self._link, as_plain_text
+        if (oauth := self._commons.oauth) and path in oauth.metadata_paths:
+            return oauth.describe, as_plain_text
         for api in self._apis:
             if handler := api.handler_for(path):
                 return handler, api.wording

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::([0-9]{1,5}))?")
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Authority(NamedTuple):
@@ -23,6 +23,11 @@ def parse_authority(text: str) -> Authority | None:
     return Authority(match[1], None if match[2] is None else int(match[2]))
 
 
+def origin(scheme: str, named: Authority) -> str:
+    """As clients spell it."""
+    return f"{scheme}://{named.host}" + ("" if named.port in (None, DEFAULT_PORTS[scheme]) else f":{named.port}")
+
+
 class Hosts:
     """An entry without a port stands for every port."""
 
@@ -33,9 +38,9 @@ class Hosts:
         named = parse_authority(header)
         if named is None:
             return False
-        port = _DEFAULT_PORTS[scheme] if named.port is None else named.port
+        port = DEFAULT_PORTS[scheme] if named.port is None else named.port
         return not self._allowed.isdisjoint((Authority(named.host), Authority(named.host, port)))
 
     def allows_origin(self, header: str) -> bool:
         scheme, _, authority = header.lower().partition("://")
-        return scheme in _DEFAULT_PORTS and self.allows_host(authority, scheme)
+        return scheme in DEFAULT_PORTS and self.allows_host(authority, scheme)

@@ -1,7 +1,9 @@
-"""Who sent a request. The supervisor judges a token here, and again for each operation done with it."""
+"""Who sent a request. The supervisor judges a token of jaild's here, and again for each operation done with it."""
 
 import hmac
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import trio
@@ -9,6 +11,7 @@ from starlette.datastructures import Headers
 
 from jaild.client import Client
 from jaild.errors import JaildError, quote
+from jaild.frontend.http.oauth.resource import Resource
 from jaild.frontend.http.settings import Settings
 from jaild.frontend.http.sieve import Sieve
 from jaild.protocol.identity import check_name
@@ -16,32 +19,45 @@ from jaild.protocol.results import Identity
 
 _TOKEN = re.compile(r"jaild_[0-9a-f]{12}_[0-9a-f]{64}")
 _MAX_KNOWN = 16384
+_MISSING = "Send one header `Authorization: Bearer TOKEN`. The operator makes a token with `jaild token create`."
 _WRONG = "The token is wrong, expired or revoked. Ask the operator for a new one."
 
 
 @dataclass(frozen=True)
 class Visitor:
-    token: str | None = field(repr=False)  # None: it acts with the front end's own account
-    tenant: str | None  # the token's
+    token: str | None = field(repr=False)  # one of jaild's; a provider's goes no further than the gate
+    tenant: str | None  # the token's or the provider's. None: it acts with the front end's own account
     pinned: str | None
+    expires: float = field(default=math.inf, compare=False)  # when a provider's token does, which root can't know
 
     @property
     def who(self) -> tuple[str | None, str | None]:
         return self.tenant, self.pinned
 
     def client(self, own: Client) -> Client:
-        return own if self.token is None else own.with_token(self.token)
+        if self.token is not None:
+            return own.with_token(self.token)
+        if self.tenant is None:
+            return own
+        assert self.pinned is not None
+        return own.with_oauth_user(self.tenant, self.pinned)
 
 
 class Gate:
-    def __init__(self, client: Client, sieve: Sieve, settings: Settings, pinned: str | None) -> None:
+    def __init__(
+        self, client: Client, sieve: Sieve, settings: Settings, pinned: str | None, oauth: Resource | None
+    ) -> None:
         self._client, self._sieve, self._settings, self._pinned = client, sieve, settings, pinned
+        self._oauth = oauth
         self._known: dict[str, None] = {}  # tokens that were valid when last used, which spares them only the sieve
         self._asking = trio.CapacityLimiter(16)  # each takes a connection, before its user's share is counted
 
     async def admit(self, headers: Headers, *, needs_user: bool = True) -> Visitor:
         """A token, --user and the user header may each pin the user. Where several do, they must agree."""
-        visitor = await self._authenticate(headers)
+        try:
+            visitor = await self._authenticate(headers)
+        except JaildError as error:
+            raise self._oauth.with_challenge(error, headers) if self._oauth else error from None
         named = self._named_user(headers, required=needs_user and visitor.pinned is None)
         pins = {pin for pin in (visitor.pinned, self._pinned, named) if pin is not None}
         if len(pins) > 1:
@@ -55,15 +71,27 @@ class Gate:
             return Visitor(None, None, None)
         scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
-            raise JaildError(
-                "unauthenticated",
-                "Send one header `Authorization: Bearer TOKEN`. The operator makes a token with `jaild token create`.",
-            )
+            raise JaildError("unauthenticated", f"Sign in with OAuth. Or: {_MISSING}" if self._oauth else _MISSING)
         shared = self._settings.auth_token
         if shared is not None and hmac.compare_digest(token.encode("latin-1"), shared.encode()):
             return Visitor(None, None, None)
+        if self._oauth and not token.startswith("jaild_"):
+            return await self._signed_in(self._oauth, token)
         identity = await self.identify(token)
         return Visitor(token, identity.tenant, identity.user)
+
+    async def _signed_in(self, oauth: Resource, token: str) -> Visitor:
+        try:
+            user, expires = await oauth.verify(token)
+        except JaildError as error:
+            if error.code != "unavailable":
+                with suppress(JaildError):  # for the audit log and the metrics, at the pace of other wrong tokens
+                    await self._sieve.passes("refused by the front end")
+            raise
+        visitor = Visitor(None, oauth.tenant, user, expires)
+        async with self._asking:
+            await visitor.client(self._client).identify()  # refuses a disabled user
+        return visitor
 
     async def identify(self, token: str) -> Identity:
         if token not in self._known and not (_TOKEN.fullmatch(token) and await self._sieve.passes(token)):

@@ -40,7 +40,7 @@ class Links:
         self, request: Request, visitor: Visitor, user: str | None, workspace: str | None, path: str, upload: bool
     ) -> tuple[str, int]:
         """Returns the URL, and when it expires."""
-        expires = round(time.time() + self._lifetime)
+        expires = int(min(round(time.time() + self._lifetime), visitor.expires))
         link = Link(visitor.token, visitor.tenant, user, workspace, path, upload, expires, time.time_ns())
         nonce = os.urandom(_NONCE)
         sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(link), None)

@@ -54,15 +54,21 @@ def as_plain_text(refusal: Refusal) -> Response:
     return PlainTextResponse(refusal.message + "\n", refusal.status, refusal.headers)
 
 
+def challenge(**parameters: str) -> dict[str, str]:
+    """The values are jaild's and the operator's, and hold no quote or backslash."""
+    named = {"realm": "jaild", **parameters}
+    return {"WWW-Authenticate": "Bearer " + ", ".join(f'{name}="{value}"' for name, value in named.items() if value)}
+
+
 def refusal_for(error: JaildError) -> Refusal:
     status = error.status if isinstance(error, HttpError) else _STATUS.get(error.code, 500)
     if isinstance(error, Overloaded) and error.by_caller:
         status = 429
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    if status == 401:
+        headers |= challenge()
     if isinstance(error, HttpError):
         headers |= error.headers
-    if status == 401:
-        headers["WWW-Authenticate"] = 'Bearer realm="jaild"'
     if status in (429, 503):
         headers["Retry-After"] = str(RETRY_SECONDS)
     return Refusal(status, headers, error.code, error.message.encode(errors="replace").decode())

@@ -6,6 +6,15 @@ from jaild.frontend.http.hosts import Authority
 
 
 @dataclass(frozen=True)
+class OAuth:
+    issuer: str
+    path: str  # of the protected resource
+    audience: str | None = None  # None: the resource's URL
+    claim: str = "sub"
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Settings:
     bind: Authority
     allowed_hosts: tuple[Authority, ...]
@@ -16,3 +25,4 @@ class Settings:
     user_header: str | None
     request_timeout: float
     link_lifetime: float
+    oauth: OAuth | None = None

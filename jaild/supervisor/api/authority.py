@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaild import accounts
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Request
-from jaild.protocol.identity import DEFAULT_USER, Who, check_name
+from jaild.protocol.identity import DEFAULT_USER, OAUTH_TENANTS, Who, check_name
 from jaild.protocol.operations import UserOperation
 from jaild.supervisor.storage.index import Index
 
@@ -23,6 +23,7 @@ class Peer:
 
     uid: int
     account: str
+    vouches: bool = False  # its group is accounts.OAUTH
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class Caller:
 
 
 def identify(peer: Peer, request: Request, index: Index) -> Caller:
+    if request.oauth_user is not None:
+        tenant = request.tenant or ""
+        if not (peer.vouches and tenant.startswith(OAUTH_TENANTS) and request.token is None):
+            problem = f"Only the group {accounts.OAUTH} may act for OAuth users, and only in their tenants"
+            raise JaildError("not_allowed", f"{problem}. Start the front end as docs/oauth.md says.")
+        return Caller(peer.account, check_name(tenant, "A tenant"), pinned=check_name(request.oauth_user))
     if request.tenant is not None and (peer.uid != 0 or request.token is not None):
         raise JaildError("not_allowed", "Only root may act as another tenant. Leave --tenant out, or use sudo.")
     if request.token is not None:

@@ -1,5 +1,6 @@
 """Serves the Unix socket. A call belongs to its connection: closing the connection cancels it."""
 
+import grp
 import pwd
 import socket
 import struct
@@ -41,6 +42,9 @@ class Server:
         for name in (accounts.FRONT_END, accounts.HTTP):
             with suppress(KeyError):
                 self._own_accounts[pwd.getpwnam(name).pw_uid] = name
+        self._oauth_gid = None
+        with suppress(KeyError):
+            self._oauth_gid = grp.getgrnam(accounts.OAUTH).gr_gid
 
     def was_used(self) -> bool:
         """Whether a client has been connected since this was last asked."""
@@ -66,7 +70,7 @@ class Server:
 
     async def _serve_connection(self, sock: socket.socket) -> None:
         with sock:
-            _, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            _, uid, gid = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             channel = Channel(sock)
             self.connections[uid] += 1
             try:
@@ -75,7 +79,7 @@ class Server:
                         await channel.send(_used_up(self.load.connections))
                     else:
                         account = self._own_accounts.get(uid) or await in_thread(_account, uid)
-                        await _Connection(self, channel, Peer(uid, account)).serve()
+                        await _Connection(self, channel, Peer(uid, account, gid == self._oauth_gid)).serve()
             finally:
                 self.connections -= Counter([uid])
 

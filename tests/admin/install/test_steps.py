@@ -84,6 +84,21 @@ def test_a_state_directory_that_the_unit_could_not_use_is_refused(state):
         files.state_drop_in(Path(state))
 
 
+def test_the_unit_may_act_for_oauth_users_only_while_it_has_an_issuer():
+    text = files.chosen([], [], "127.0.0.1:8080", "https://login.example/a%20b")[layout.OAUTH_DROP_IN].decode()
+    assert {"Group=jaild-oauth", "Environment=JAILD_OAUTH_ISSUER=https://login.example/a%%20b"} < {*text.splitlines()}
+    assert files.chosen([], [], None, "")[layout.OAUTH_DROP_IN] is None
+    assert layout.OAUTH_DROP_IN not in files.chosen([], [], "127.0.0.1:8080")
+    for issuer in (
+        "https://a.example\nUser=root",
+        "https://a.example/ B=c",
+        "https://a.example/\\",
+        "http://a.example",
+    ):
+        with pytest.raises(JaildError, match="--oauth-issuer"):
+            files.chosen([], [], "127.0.0.1:8080", issuer)
+
+
 def test_only_a_listener_of_the_units_own_process_counts():
     with socket.create_server(("127.0.0.1", 0)), subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         assert http.listens(os.getpid())

@@ -47,5 +47,5 @@ async def test_each_api_gets_its_own_routes_and_words_their_refusals(name, path,
 
     scope = {"type": "http", "scheme": "http", "path": path, "client": ("::1", 1)}
     scope |= {"headers": [(b"host", name.encode())], "state": {"give_way": lambda: None}}
-    await App([api("one"), api("two")], SimpleNamespace(drain=Drain()), SETTINGS)(scope, None, send)
+    await App([api("one"), api("two")], SimpleNamespace(drain=Drain(), oauth=None), SETTINGS)(scope, None, send)
     assert (sent[0]["status"], sent[1]["body"].decode()) == (status, body)

@@ -31,6 +31,15 @@ def settings(*flags):
         (["--allowed-host", "*"], "no wildcard"),
         (["--public-url", "tools.example"], "https://"),
         (["--public-url", "https://tools.example/?a=b"], "https://"),
+        (["--oauth-issuer", "login.example"], "plain URL"),
+        (["--oauth-issuer", "https://login.example/?a=b"], "plain URL"),
+        (["--oauth-issuer", "https://name:password@login.example"], "plain URL"),
+        (["--oauth-issuer", "http://login.example"], "needs https"),
+        (["--oauth-issuer", "http://127.0.0.1.example"], "needs https"),
+        (["--oauth-issuer", "https://login.example/.well-known/openid-configuration"], "`issuer`"),
+        (["--oauth-issuer", "https://login.example", "--oauth-audience", ""], "empty"),
+        (["--oauth-issuer", "https://login.example", "--oauth-scope", "a b"], "Repeat"),
+        (["--oauth-claim", "email"], "need --oauth-issuer"),
         (["--tls-cert", "cert.pem"], "go together"),
         (["--tls-cert", "/nonexistent", "--tls-key", "/nonexistent"], "PEM"),
     ],
@@ -38,6 +47,12 @@ def settings(*flags):
 def test_a_bad_flag_is_refused_with_the_cure(flags, words):
     with pytest.raises(JaildError, match=words):
         listen(settings(*flags))
+
+
+def test_oauth_without_the_authority_for_it_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 64101)
+    with pytest.raises(JaildError, match="sudo jaild install --oauth-issuer"):
+        settings("--oauth-issuer", "https://login.example")
 
 
 def test_a_port_in_use_is_named():
