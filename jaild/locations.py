@@ -16,6 +16,7 @@ OPERATOR_LANGUAGES = "/etc/jaild/languages"
 SOCKET = "/run/jaild/jaild.sock"
 STATE = "/var/lib/jaild"
 TOOLCHAINS = "/opt/jaild/toolchains"
+CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem")
 HIDDEN_FROM_THE_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by ProtectHome= and PrivateTmp=
 
 

@@ -40,6 +40,8 @@ def _plain(value: Any) -> Any:
             return exact(value)
         case Struct():
             return {key: _plain(item) for key, item in asdict(value).items() if item != ""}
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
         case float() if value.is_integer():
             return int(value)
         case tuple():

@@ -22,11 +22,16 @@ class JailChannel:
         self._answers, self._answered = trio.open_memory_channel[tuple[int, list[SocketType]]](1)
         self._noted: set[str] = set()
 
-    async def receive(self) -> tuple[messages.Door | messages.Flush, list[SocketType]] | None:
+    async def receive(self) -> tuple[messages.Door | messages.Flush | messages.Keyring, list[SocketType]] | None:
         """The next order, or None once the jail has ended. Answers go to the task that asked."""
         with suppress(EOFError):
             while True:
                 message, fds = await self._end.receive_with_fds(_MESSAGE)
+                if isinstance(message, messages.Keys):
+                    [fd] = fds  # without it, the jail is given up: its secrets may have been taken back
+                    with open(fd, "rb") as file:
+                        file.seek(0)
+                        return msgspec.msgpack.decode(file.read(), type=messages.Keyring), []
                 sockets = [trio.socket.from_stdlib_socket(socket.socket(fileno=fd)) for fd in fds]
                 if not isinstance(message, messages.Sockets):
                     return message, sockets
@@ -51,6 +56,9 @@ class JailChannel:
         if text not in self._noted and len(self._noted) <= messages.MAX_NOTES:
             self._noted.add(text)
             await self._send(messages.Note(text[: messages.MAX_NOTE]))
+
+    async def used(self, secret: str, host: str, port: int) -> None:
+        await self._send(messages.Used(secret, host, port))
 
     async def flushed(self) -> None:
         self._noted.clear()

@@ -13,8 +13,7 @@ import trio
 
 from jaild.egress.channel import JailChannel
 from jaild.egress.connections import Connections
-from jaild.egress.served_jail import ServedJail
-from jaild.linux.privileges import become
+from jaild.linux.privileges import becoming
 from jaild.protocol.channel import Channel
 from jaild.protocol.framing import inherited_socket
 from jaild.protocol.relay import RELAY_UID, Rules
@@ -28,7 +27,8 @@ def main() -> None:
     """Root on entry; powerless before it reads its first byte."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
-    become(RELAY_UID, RELAY_UID)
+    with becoming(RELAY_UID, RELAY_UID):
+        import jaild.egress.served_jail  # noqa: F401  (so that root never loads its HTTP libraries)
     prctl.set_name("jaild-relay")
     trio.run(_serve, min(MAX_CONNECTIONS, descriptors // 8))  # two sockets and two pipes each, and listeners
 
@@ -45,6 +45,8 @@ async def _serve(max_connections: int) -> None:
 
 
 async def _serve_jail(fd: int, rules: Rules, connections: Connections) -> None:
+    from jaild.egress.served_jail import ServedJail
+
     try:
         with socket.socket(fileno=fd) as end:
             await ServedJail(JailChannel(end), rules, connections).run()

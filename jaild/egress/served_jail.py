@@ -12,11 +12,12 @@ from jaild.egress import pump, resets, rules, stub
 from jaild.egress.channel import JailChannel
 from jaild.egress.connections import Connections
 from jaild.egress.postgres import Canceller
+from jaild.egress.secrets.interceptor import Interceptor
 from jaild.egress.stand_ins import StandIn, StandIns
 from jaild.egress.upstream import Unreachable, Upstream
 from jaild.policy.network import is_localhost
 from jaild.protocol.dial import BUFFER, dial
-from jaild.protocol.relay import Dial, Door, Flush, Listen, Rules
+from jaild.protocol.relay import Dial, Door, Flush, Keyring, Listen, Rules
 
 MAX_CONNECTIONS = 128
 _SILENCE_SECONDS = 1  # a server that has been silent for this long when its connection or the call ends gets a note
@@ -32,6 +33,7 @@ class ServedJail:
         self._stand_ins = StandIns(policy.generation)
         self._canceller = Canceller()
         self._open, self._turn = 0, trio.Lock()
+        self._interceptor = Interceptor(channel, self._turn)
         self._silent: dict[SocketType, tuple[str, float]] = {}
         self._refusals: SocketType | None = None
 
@@ -43,6 +45,8 @@ class ServedJail:
                     match order:
                         case Door() as door, [end]:
                             self._doors.start_soon(self._serve_door, door, end)
+                        case Keyring() as keyring, _:
+                            self._interceptor.take(keyring)
                         case Flush(), _:
                             self._doors.start_soon(self._flush)
                 self._doors.cancel_scope.cancel()
@@ -168,7 +172,11 @@ class ServedJail:
     async def _to_host(self, name: str, port: int, guest: SocketType) -> None:
         self._silent[guest] = f"{name}:{port}", trio.current_time()
         with await self._upstream.to_allowed(name, port) as server:
-            await pump.pump(guest, server, self._turn, lambda: self._silent.pop(guest, None))
+            answered = partial(self._silent.pop, guest, None)
+            if self._interceptor.covers(name, port):
+                await self._interceptor.carry(guest, server, name, port, answered)
+            else:
+                await pump.pump(guest, server, self._turn, answered)
         await self._note_silence(guest)
 
     async def _to_database(self, guest: SocketType) -> None:

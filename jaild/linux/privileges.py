@@ -1,7 +1,8 @@
 """Gives up root."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import prctl
 
@@ -13,6 +14,20 @@ def become(uid: int, gid: int, groups: Sequence[int] = ()) -> None:
     linux.drop_bounding_set()
     set_ids(uid, gid, groups)
     drop_capabilities()
+
+
+@contextmanager
+def becoming(uid: int, gid: int) -> Iterator[None]:
+    """Like `become`, but the block can still read any file, so as to import code that lies in a private folder."""
+    linux.drop_bounding_set()
+    prctl.set_keepcaps(True)
+    set_ids(uid, gid)
+    linux.set_capabilities(prctl.cap_permitted.dac_read_search << prctl.CAP_DAC_READ_SEARCH)
+    try:
+        yield
+    finally:
+        prctl.set_keepcaps(False)
+        drop_capabilities()
 
 
 def set_ids(uid: int, gid: int, groups: Sequence[int] = ()) -> None:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from jaild import locations
 from jaild.errors import JaildError, quote
-from jaild.policy import mounts, tomlfile
+from jaild.policy import files, mounts, tomlfile
 from jaild.policy.languages import Language
 from jaild.policy.load import load_policy
 from jaild.policy.model import Count, Policy, Seconds
@@ -91,6 +91,7 @@ class Config:
         for policy in self.policies():
             with _in_a_policy():
                 mounts.check_targets(policy.mounts, needed)
+                files.check(policy.system.files, needed)
             for name in set(policy.system.host_packages).difference(languages):
                 problem = f"no language is called {quote(name)}; {tomlfile.suggestion(name, languages)}"
                 raise JaildError("invalid_config", f"A policy's system.host_packages: {problem}")

@@ -3,9 +3,11 @@
 import os
 from typing import Any
 
+from msgspec.structs import replace
+
 from jaild import locations
 from jaild.errors import JaildError, quote
-from jaild.policy import mounts, tomlfile
+from jaild.policy import mounts, secrets, tomlfile
 from jaild.policy.model import Policy
 
 BUILT_IN = ("default", "strict", "batch")
@@ -20,7 +22,9 @@ def load_policy(name: str, directory: str = ".") -> Policy:
         raise tomlfile.invalid(path, f"seccomp: no such list; {tomlfile.suggestion(policy.seccomp, SECCOMP_LISTS)}")
     try:
         mounts.check_sources(policy.mounts)
-    except ValueError as error:
+        policy = replace(policy, secrets=secrets.with_placeholders(policy.secrets, path))
+        secrets.check_files(policy.secrets)
+    except (ValueError, JaildError) as error:
         raise tomlfile.invalid(path, str(error)) from None
     return policy
 

@@ -6,8 +6,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
+from jaild.policy import files, secrets
 from jaild.policy.mounts import tidied
 from jaild.policy.network import NetworkPolicy, SqlPolicy
+from jaild.policy.secrets import Secret
 from jaild.policy.sizes import Size
 
 Seconds = Annotated[float, Meta(gt=0, le=366 * 86400)]
@@ -52,6 +54,7 @@ class SystemPolicy(Struct, frozen=True):
     templates: bool = False  # fork jails from a started interpreter, where the language has one
     preload: dict[str, tuple[str, ...]] = {}  # by language, libraries to import ahead beside its own
     host_packages: tuple[str, ...] = ()  # the languages whose `mounts` are left out
+    files: dict[str, str] = {}  # a path of every jail, and the text of a read-only file there
 
 
 class Policy(Struct, frozen=True):
@@ -62,18 +65,36 @@ class Policy(Struct, frozen=True):
     sql: SqlPolicy
     system: SystemPolicy
     mounts: dict[str, str]  # a path of every jail, and the host's folder that is shown there
+    secrets: dict[str, Secret]  # by the variable that holds the placeholder
     isolated: bool = False  # refuses whatever widens a jail's reach, here and in each policy that extends this one
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value or len(value) > 65536:
                 raise ValueError(f"env.{name:.60}: needs a name of letters, digits and _, and text of at most 64 KiB")
+        if self.isolated and self.secrets:
+            raise ValueError('secrets: the strict policy allows none; remove them, or use extends = "default"')
         if self.isolated and (self.network.allow or not self.sql.url.startswith("sqlite:")):
             key = "network.allow" if self.network.allow else "sql.url"
             raise ValueError(f'{key}: the strict policy allows no host; remove it, or use extends = "default"')
         if self.isolated and self.mounts:
             raise ValueError('mounts: the strict policy shows no host folder; remove it, or use extends = "default"')
         force_setattr(self, "mounts", tidied(self.mounts))
+        files.check(self.system.files, list(self.mounts))
+        secrets.check(self.secrets, self.network.rules(), self.env, [*self.env.values(), *self.system.files.values()])
         for key in ("debuggers", "templates"):
             if self.isolated and getattr(self.system, key):
                 raise ValueError(f'system.{key}: the strict policy allows none; remove it, or use extends = "default"')
+
+    def filled(self, text: str) -> str:
+        """With each {secrets.NAME} replaced by that secret's placeholder."""
+        return secrets.REFERENCE.sub(lambda found: self.secrets[found[1]].placeholder, text)
+
+    def variables(self) -> dict[str, str]:
+        placeholders = {name: each.placeholder for name, each in self.secrets.items()}
+        return {name: self.filled(value) for name, value in self.env.items()} | placeholders
+
+    def secret_names(self) -> tuple[str, ...]:
+        """The hosts at which the relay ends TLS, as a certificate spells them."""
+        rules = [rule for each in self.secrets.values() for rule in each.rules()]
+        return tuple(sorted({"*." * rule.wildcard + rule.name for rule in rules}))

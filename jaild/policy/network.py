@@ -54,7 +54,7 @@ class Rule(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, entry: str) -> "Rule":
+    def parse(cls, entry: str, key: str = "allow") -> "Rule":
         host, colon, port = entry.rpartition(":")
         name = host_name(host.removeprefix("*."))
         if "/" in entry or "@" in entry:
@@ -68,7 +68,7 @@ class Rule(NamedTuple):
             problem = 'must start with an ASCII host name, or a wildcard such as "*.example.org"'
         else:
             return cls(name, host.startswith("*."), int(port))
-        raise ValueError(f"allow: {quote(entry)} {problem}")
+        raise ValueError(f"{key}: {quote(entry)} {problem}")
 
     def covers(self, name: str) -> bool:
         return name.endswith(f".{self.name}") if self.wildcard else name == self.name

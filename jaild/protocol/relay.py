@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from jaild.policy.network import Rule, Server
+from jaild.policy.secrets import Grant
 
 MAX_MESSAGE = 4096
 MAX_NOTE = 800
@@ -30,6 +31,19 @@ class Rules(Struct, frozen=True):
     database: tuple[str, int] | None  # host and port; the password never comes here
     generation: int  # how many relays served this jail before; see `StandIns`
     owner: int | None  # the user, whose jails share a bound on connections
+
+
+class Keyring(Struct, frozen=True):
+    """What the relay needs to put one jail's secrets into its requests."""
+
+    grants: tuple[Grant, ...]  # as of the last reload
+    ca_bundle: str  # the certificates that servers are verified with, beside the host's
+    certified: tuple[Rule, ...] = ()  # the hosts that `identity` covers, which are fixed when the jail is built
+    identity: bytes = b""
+
+
+class Keys(Struct, tag=True):
+    """To the relay, before any door and after each reload: a `Keyring`, in a memfd so that root need not wait."""
 
 
 class Door(Struct, tag=True):
@@ -67,9 +81,17 @@ class Note(Struct, tag=True):
     text: str
 
 
+class Used(Struct, tag=True):
+    """To the supervisor, for the audit log: this secret is about to go to this host."""
+
+    secret: str
+    host: str
+    port: int
+
+
 class Flushed(Struct, tag=True):
     """To the supervisor: the answer to `Flush`."""
 
 
-ToRelay = Door | Sockets | Flush
-ToSupervisor = Listen | Dial | Note | Flushed
+ToRelay = Keys | Door | Sockets | Flush
+ToSupervisor = Listen | Dial | Note | Used | Flushed

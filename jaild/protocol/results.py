@@ -127,6 +127,7 @@ class SessionInfo(Struct, kw_only=True):
     allowed_hosts: tuple[str, ...]
     debuggers: bool = False
     mounts: tuple[str, ...] = ()  # the operator's read-only folders, as a jail sees them
+    secrets: dict[str, tuple[str, ...]] = {}  # the variable that holds each one's placeholder, and its hosts
     jobs: list[JobInfo]  # this workspace's
     snapshots: list[SnapshotInfo] = []  # the user's, oldest first
     workspaces: list[NamedWorkspace] = []  # the user's, main first

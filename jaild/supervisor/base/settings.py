@@ -1,10 +1,11 @@
-"""The policies and languages in force. A reload never touches a jail that is already running."""
+"""The policies and languages in force. A reload changes nothing for a running jail but its secrets."""
 
 from collections.abc import Callable
 
 from jaild.errors import JaildError
-from jaild.policy import languages
+from jaild.policy import languages, secrets
 from jaild.policy.config import Config
+from jaild.protocol.relay import Keyring
 from jaild.supervisor.base.tasks import in_thread, log
 
 
@@ -17,18 +18,26 @@ class Settings:
         self._stamp = languages.stamp()
         self.languages = languages.Languages(self.config.languages)
         self.config.check_names(self.languages.all)
+        self._keyrings = _keyrings(self.config)
+        self.after_reload: list[Callable[[], None]] = []
         self.generation = 0  # whatever was prepared under an earlier one is stale
+
+    def keyring_for(self, tenant: str, user: str) -> Keyring:
+        return self._keyrings.get(id(self.config.policy_for(tenant, user)), Keyring((), ""))
 
     async def reload(self) -> None:
         try:
             config = await in_thread(self._load)
             found = await in_thread(languages.Languages, config.languages)
             config.check_names(found.all)
+            keyrings = await in_thread(_keyrings, config)
         except JaildError as error:
             log.error("reload refused; the old policies stay in force: %s", error)
             raise JaildError(error.code, f"The old policies stay in force. {error}") from None
-        self.config, self.languages = config, found
+        self.config, self.languages, self._keyrings = config, found, keyrings
         self.generation += 1
+        for listener in self.after_reload:
+            listener()
         log.info("policies reloaded")
         if config.host != self.host:
             log.warning("changes to [host] take effect at the next restart")
@@ -42,3 +51,9 @@ class Settings:
             log.error("the old language files stay in force: %s", error)
         self._stamp = stamp
         self.generation += 1
+
+
+def _keyrings(config: Config) -> dict[int, Keyring]:
+    """By the identity of each policy that has secrets. Reads files."""
+    policies = {id(each): each for each in config.policies() if each.secrets}
+    return {key: Keyring(secrets.grants(each.secrets), each.network.certificates()) for key, each in policies.items()}

@@ -20,6 +20,8 @@ class Root:
     state_dir: str  # where their overlays find an empty layer
     online: bool
     ca_bundle: str
+    secret_names: tuple[str, ...]  # the hosts for which it trusts the relay
+    files: tuple[tuple[str, str], ...]  # the policy's, each with its text
     memory: int  # as /proc/meminfo tells it
 
     @classmethod
@@ -34,6 +36,8 @@ class Root:
             state_dir=settings.state_dir,
             online=bool(policy.network.allow),
             ca_bundle=policy.network.ca_bundle,
+            secret_names=policy.secret_names(),
+            files=tuple((path, policy.filled(text)) for path, text in policy.system.files.items()),
             memory=policy.limits.memory,
         )
 

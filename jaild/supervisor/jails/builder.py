@@ -27,9 +27,10 @@ from jaild.supervisor.jails.launcher import Launcher
 from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.jails.pipes import Pipes
 from jaild.supervisor.jails.seccomp import compile_filter
+from jaild.supervisor.jails.trust import trust_files
 from jaild.supervisor.jails.users import Users
 from jaild.supervisor.launcher.spec import Role, Spawn
-from jaild.supervisor.network.network import Attach
+from jaild.supervisor.network.network import Network
 
 _BUILD_SECONDS = 90
 # Tearing down and building take CPU from the reply that is on its way to the caller, so they wait a moment.
@@ -43,13 +44,13 @@ class Jails:
         launcher: Launcher,
         backend: Backend,
         meter: Meter,
-        attach: Attach,
+        network: Network,
         uids: ScratchUids,
         nursery: trio.Nursery,
     ) -> None:
         self.all: dict[str, Jail] = {}
         self._users, self._meter = Users(backend, meter), meter
-        self._launcher, self._attach = launcher, attach
+        self._launcher, self._network = launcher, network
         self._uids, self._nursery = uids, nursery
         self._filters = {key: compile_filter(*key) for key in itertools.product(SECCOMP_LISTS, (False, True))}
         self._roots: dict[Root, int] = {}
@@ -76,7 +77,9 @@ class Jails:
                 raise JaildError("sandbox_error", report.message)
             if blueprint.linked:
                 with step("network"):
-                    jail.link = self._attach(jail.pidfd, blueprint.policy, blueprint.database)
+                    jail.link = await self._network.attach(
+                        jail.pidfd, blueprint.who, blueprint.policy, blueprint.database
+                    )
                     jail.link.open_doors()
             undo.pop_all()
         return jail
@@ -103,7 +106,7 @@ class Jails:
                     for stale in [old for old in self._roots if old.generation < root.generation]:
                         os.close(self._roots.pop(stale))
                     with step("root filesystem"):
-                        plan = await in_thread(rootfs.shared_plan, root)
+                        plan = await in_thread(rootfs.shared_plan, root, await trust_files(root, self._network.issuer))
                         self._roots[root] = await (await self._launcher.parent()).assemble(plan)
         return self._roots[root]
 

@@ -10,7 +10,7 @@ from jaild.policy.languages import Language, Languages
 from jaild.policy.model import Policy
 from jaild.protocol.orders import CODE_DIRECTORY
 from jaild.protocol.relay import DATABASE_ADDRESS
-from jaild.supervisor.jails.rootfs import ADDED_CERTIFICATES, TRUSTED_CERTIFICATES
+from jaild.supervisor.jails.trust import ADDED_CERTIFICATES, TRUSTED_CERTIFICATES
 
 _TRUST = {
     **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), TRUSTED_CERTIFICATES),
@@ -57,8 +57,8 @@ class Environment:
         for each in installed:
             env |= each.shared_env
         env = {name: self._fill(value) for name, value in (env | language.env).items()} | _QUICK_RETRIES
-        env |= _TRUST if policy.network.ca_bundle else {}
-        self.variables = env | (_database(policy) if language.database else {}) | policy.env
+        env |= _TRUST if policy.network.ca_bundle or policy.secrets else {}
+        self.variables = env | (_database(policy) if language.database else {}) | policy.variables()
         self.compile = tuple(tuple(map(self._fill, argv)) for argv in language.compile)
         self.run = tuple(map(self._fill, language.run))
         self.context = tuple(map(self._fill, language.context))
@@ -66,7 +66,7 @@ class Environment:
         # An interpreter that starts before its call must load nothing from the workspace, and cannot know {source}.
         steering = (*_STEER_ANY_START, *language.startup_env, *language.env)
         added = [each for each in installed if each.name != language.name and each.name not in languages.shipped]
-        operators = [*policy.env, *(name for each in added for name in each.shared_env)]
+        operators = [*policy.env, *policy.secrets, *(name for each in added for name in each.shared_env)]
         self.starts_ahead = (
             language.standby
             and not (language.compile or language.database)

@@ -8,8 +8,6 @@ import stat
 from pathlib import Path
 
 from jaild import locations
-from jaild.errors import JaildError
-from jaild.policy.network import NetworkPolicy
 from jaild.protocol.orders import CODE_DIRECTORY, FOLDER_LIST, OUTPUT_DIRECTORY
 from jaild.supervisor.jails.blueprint import Blueprint, Root
 from jaild.supervisor.launcher.spec import (
@@ -26,10 +24,6 @@ from jaild.supervisor.launcher.spec import (
     Tree,
 )
 
-TRUSTED_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
-ADDED_CERTIFICATES = "/etc/jaild-ca.crt"
-
-_FEDORAS_CERTIFICATES = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
 _MEMINFO = "/etc/meminfo"
 _TOP_LEVEL = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _HOST_PATHS = (
@@ -76,7 +70,7 @@ _MASKED = [
 ]
 
 
-def shared_plan(root: Root) -> list[Mount]:
+def shared_plan(root: Root, trust: dict[str, bytes]) -> list[Mount]:
     """Reads files, so call it in a thread."""
     plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
     plan += [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY, *root.folders)]
@@ -103,7 +97,10 @@ def shared_plan(root: Root) -> list[Mount]:
         copies["/etc/ld.so.cache"] = f"{root.system}/etc/ld.so.cache"
     files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
     files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
-    files |= _GENERATED | _network_files(root) | {_MEMINFO: _meminfo(root.memory)}
+    files |= _GENERATED | trust | {_MEMINFO: _meminfo(root.memory)}
+    files |= {path: text.encode() for path, text in root.files}
+    if root.online:  # patient enough to outlast a restart of the relay
+        files["/etc/resolv.conf"] = b"nameserver 127.0.0.1\noptions timeout:4 attempts:2\n"
     if root.folders:
         files[FOLDER_LIST] = "".join(f"{target}\n" for target in root.folders).encode()
     return plan + [File(path, content) for path, content in files.items()]
@@ -130,23 +127,6 @@ def _meminfo(limit: int) -> bytes:
     unused = ("Buffers", "Cached", "SwapCached", "Active", "Inactive", "SwapTotal", "SwapFree", "Shmem", "SReclaimable")
     sizes = dict.fromkeys(("MemTotal", "MemFree", "MemAvailable"), limit >> 10) | dict.fromkeys(unused, 0)
     return "".join(f"{name + ':':16}{size:8} kB\n" for name, size in sizes.items()).encode()
-
-
-def _network_files(root: Root) -> dict[str, bytes]:
-    files = {}
-    if root.online:  # patient enough to outlast a restart of the relay
-        files["/etc/resolv.conf"] = b"nameserver 127.0.0.1\noptions timeout:4 attempts:2\n"
-    if root.ca_bundle:
-        try:
-            added = NetworkPolicy(ca_bundle=root.ca_bundle).certificates().encode()
-        except ValueError as error:
-            raise JaildError("invalid_config", f"network.{error}. The operator must restore the file.") from None
-        files[TRUSTED_CERTIFICATES] = files[ADDED_CERTIFICATES] = added
-        if bundle := next(filter(os.path.exists, (TRUSTED_CERTIFICATES, _FEDORAS_CERTIFICATES)), None):
-            hosts_own = Path(bundle).read_bytes()
-            # Programs parse the whole file each time, and ca_bundle is often the host's own.
-            files[TRUSTED_CERTIFICATES] = hosts_own if added in hosts_own else added + hosts_own
-    return files
 
 
 def _bytecode(path: str, source: bytes) -> tuple[str, bytes]:

@@ -5,12 +5,14 @@ something first knocks, so a call that uses no network never involves the relay.
 """
 
 import errno
+import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address
+from typing import BinaryIO
 
 import msgspec
 import trio
@@ -20,6 +22,7 @@ from jaild.protocol import relay as messages
 from jaild.protocol.channel import Channel
 from jaild.protocol.dial import dial
 from jaild.supervisor.base.helper import LOST
+from jaild.supervisor.network.keys import JailKeys
 from jaild.supervisor.network.relay import Relay
 from jaild.supervisor.network.sockets import JailSockets
 
@@ -46,9 +49,10 @@ class Link:
         sockets: JailSockets,
         policy: Policy,
         database: bool,
+        keys: JailKeys | None,
     ) -> None:
         self._relay, self._by_owner, self._sockets, self._policy = relay, by_owner, sockets, policy
-        self._user_of = user_of
+        self._user_of, self._keys = user_of, keys
         server = policy.sql.postgres()[0] if database and not policy.sql.sqlite_path() else None
         self._database = (server.host, server.port) if server else None
         self._doors: list[_Door] = []
@@ -87,6 +91,17 @@ class Link:
         if self._closed:
             raise ProcessLookupError(errno.ESRCH, "the jail has ended")
         return await dial([trio.socket.from_stdlib_socket(each) for each in self._sockets.unconnected()], port)
+
+    def send_keys(self) -> None:
+        """A relay that cannot be told loses the jail, so it never goes on with a value that was taken back."""
+        if self._keys and self._channel:
+            try:
+                with open(os.memfd_create("keyring"), "wb") as file:
+                    file.write(msgspec.msgpack.encode(self._keys.keyring()))
+                    file.flush()
+                    self._send(messages.Keys(), [file])
+            except OSError:
+                self._lose_relay()
 
     def close(self) -> None:
         """The jail is ending."""
@@ -167,6 +182,7 @@ class Link:
                 self._watch(door)
                 return False
             self._generation += 1
+            self.send_keys()
         if door.kind == "resolver" and self._policy.network.allow:
             # Without CAP_NET_RAW a blocked port is refused all the same, only with no note.
             with suppress(OSError), self._sockets.refusals() as refusals:
@@ -189,6 +205,8 @@ class Link:
         match message:
             case messages.Note(text):
                 self._note(text[: messages.MAX_NOTE])
+            case messages.Used() if self._keys:
+                self._keys.record(message)
             case messages.Flushed() if self._flushes:
                 self._flushes.pop(0).set()
             case messages.Listen() | messages.Dial():
@@ -210,7 +228,7 @@ class Link:
             raise ValueError("not a stand-in address")
         return [self._sockets.listener(request.address, request.port)]
 
-    def _send(self, message: messages.ToRelay, sockets: Sequence[socket.socket] = ()) -> bool:
+    def _send(self, message: messages.ToRelay, sockets: Sequence[socket.socket | BinaryIO] = ()) -> bool:
         if not self._channel:
             return False
         with suppress(EOFError):

@@ -7,6 +7,11 @@ from jaild.frontend.mcp.results import job_summary
 from jaild.frontend.mcp.tool import Invocation, Outcome, Parameter, Tool, fields
 from jaild.frontend.timestamps import timestamp
 
+_HOW_TO_USE_SECRETS = (
+    "Each secret's name is an environment variable that holds a placeholder. Use it as the key itself, in a header or "
+    "as a password: over HTTPS to that secret's hosts, jaild puts the real value in."
+)
+
 
 async def _get_session_info(call: Invocation) -> Outcome:
     session, options = await call.client.session(user=call.user), call.options
@@ -23,6 +28,7 @@ async def _get_session_info(call: Invocation) -> Outcome:
             "limits": limits,
             "disk": {"usedBytes": session.disk_used, "freeBytes": session.disk_free, "quotaBytes": session.disk_quota},
             "network": {"allow": list(session.allowed_hosts)},
+            "secrets": [{"name": name, "hosts": list(hosts)} for name, hosts in session.secrets.items()],
             "mounts": [{"path": path, "readOnly": True} for path in session.mounts],
             "jobs": [job_summary(job) for job in session.jobs if job.context is None],
             "contexts": [job_summary(job) for job in session.jobs if job.context and job.status == "running"],
@@ -32,7 +38,7 @@ async def _get_session_info(call: Invocation) -> Outcome:
                 {"name": each.name, "created": timestamp(each.created), "workspace": each.workspace}
                 for each in session.snapshots
             ],
-            "notes": await handover.in_general(call),
+            "notes": await handover.in_general(call) + [_HOW_TO_USE_SECRETS] * bool(session.secrets),
         }
     )
 
@@ -53,7 +59,7 @@ TOOLS = (
         "get_session_info",
         "Show the session",
         "Show your workspace's path and free space, the limits (in seconds and bytes), the hosts that code may "
-        "reach, shared read-only folders, its jobs and contexts, and your snapshots and workspaces.",
+        "reach, secrets, shared read-only folders, its jobs and contexts, and your snapshots and workspaces.",
         {},
         _get_session_info,
         output=fields(
@@ -64,6 +70,7 @@ TOOLS = (
             limits="object",
             disk="object",
             network="object",
+            secrets="array",
             mounts="array",
             jobs="array",
             contexts="array",

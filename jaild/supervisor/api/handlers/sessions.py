@@ -38,6 +38,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         allowed_hosts=policy.network.allow,
         debuggers=policy.system.debuggers,
         mounts=tuple(policy.mounts),
+        secrets={variable: secret.hosts for variable, secret in policy.secrets.items()},
         jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
         snapshots=[each.info() for each in index.snapshots_of(who)],
         workspaces=workspaces or [NamedWorkspace(MAIN, 0)],
