@@ -1,13 +1,15 @@
 """The certificate with which the relay stands in for the hosts of a policy's secrets."""
 
+import base64
+import hashlib
 import re
-from contextlib import suppress
+import struct
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, pkcs12
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from jaild.protocol.issuer import Issued
@@ -53,11 +55,13 @@ def issue(names: tuple[str, ...]) -> Issued:
 
 
 def java_store(bundle: bytes) -> bytes:
-    entries: list[pkcs12.PKCS12Certificate] = []
-    for text in re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", bundle):
-        with suppress(ValueError, x509.InvalidVersion):  # one odd certificate of the host's must not cost the rest
-            entries.append(pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(text), b"ca-%d" % len(entries)))
-    return pkcs12.serialize_java_truststore(entries, NoEncryption())
+    """In Java's own format. No PKCS #12 file opens both without a password and with the one that tools assume."""
+    found = re.findall(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----", bundle)
+    store = struct.pack(">III", 0xFEEDFEED, 2, len(found))  # the format's mark and version
+    for number, der in enumerate(map(base64.b64decode, found)):
+        # A trusted certificate: its alias, the time when it was added, its type and its length.
+        store += struct.pack(">IH8sQH5sI", 2, 8, b"ca-%05d" % number, 0, 5, b"X.509", len(der)) + der
+    return store + hashlib.sha1("changeit".encode("utf-16-be") + b"Mighty Aphrodite" + store).digest()
 
 
 def _name(text: str) -> x509.Name:

@@ -1,6 +1,5 @@
 """The issuer's process. It makes certificates for the supervisor, and ends with the CA's key."""
 
-import warnings
 from contextlib import suppress
 
 import msgspec
@@ -14,7 +13,6 @@ _REQUEST: msgspec.msgpack.Decoder[Issue | ForJava] = msgspec.msgpack.Decoder(Iss
 
 
 def main() -> None:
-    warnings.simplefilter("ignore")  # about the host's old certificates
     with becoming(RELAY_UID, RELAY_UID):
         from jaild.egress.certificates import issue, java_store
 

@@ -25,6 +25,7 @@ from jaild.protocol.results import signal_name
 from jaild.supervisor.api import server, table
 from jaild.supervisor.api.authority import Authority, Caller
 from jaild.supervisor.jails import jail
+from tests.fuzz import secrets
 
 _FROM_A_WORKER = [msgspec.msgpack.Decoder(kind) for kind in (files.Answer, files.Listing, files.Changes)]
 _LIMIT = 4096
@@ -161,6 +162,8 @@ SEEDS = {
         b'extends = "default"\n[env]\nA = "b"\n[network]\nallow = ["*.example.org:443", "db.test:5432"]\n'
         b'hosts = {"db.test" = "::1"}\nproxy = "http://u:p@proxy.test:3128"\n'
         b'[sql]\nurl = "postgresql://u:p%40@db.test:5432/d?sslmode=require"\n',
+        b'network.allow = ["*.a.test:443"]\nenv.A = "{secrets.K}"\nsystem.files."/.a/b" = "c"\n[secrets.K]\n'
+        b'file = "/nonexistent/k"\nhosts = ["b.a.test:443"]\nheaders = ["X-Key"]\nplaceholder = "0123456789abcdef"\n',
     ],
     service_settings: [
         b'policy = "strict"\nstate_dir = "state"\n[host]\nmemory = "1.5GiB"\nuid_range = [100000, 200000]\n'
@@ -168,6 +171,8 @@ SEEDS = {
     ],
     language_files: _shipped("languages/python", "languages/lua", "languages/rust"),
     dns_queries: [b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x03api\x07example\x03org\0\0\x01\0\x01"],
+    secrets.guest_requests: secrets.REQUESTS,
+    secrets.server_responses: secrets.RESPONSES,
     terminal_output: [
         "\x1b[?1049h\x1b[2;5r\x1b[3;4H\x1b[1mwide 漢\x1b[3b\x1b[2S\x1b(0q\x1b[2P\r\n\x1b]0;t\x07".encode()
     ],

@@ -18,7 +18,7 @@ PINNED = {
     "jaild.supervisor.launcher.process": ({"msgspec", "python-prctl"}, {"supervisor", "guest", *SHARED}),
     "jaild.supervisor.storage.guard": ({"msgspec"}, {"supervisor", *SHARED}),
     "jaild.supervisor.cgroups.scope_agent": ({"msgspec", "pystemd", "lxml"}, {"supervisor", *SHARED}),
-    "jaild.egress.relay": ({"msgspec", "python-prctl", "dnslib", *TRIO}, {"egress", "policy", *SHARED}),
+    "jaild.egress.relay": ({"msgspec", "python-prctl", *TRIO}, {"egress", "policy", *SHARED}),
 }
 RECORDER = """
 import os, sys
