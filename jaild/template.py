@@ -1,5 +1,6 @@
 """What a template runs once its interpreter has loaded: the launcher's own code, in a user namespace."""
 
+import _thread
 import os
 import re
 import socket
@@ -43,7 +44,9 @@ def _enter_own_pid_namespace() -> None:
 
 
 def _require_nothing_shared(own: int) -> None:
-    """A library's shared memory would join the jails, and its open file would be closed under it."""
+    """A library's shared memory would join the jails. Its thread or its open file would be missing from them."""
+    if _thread._count():
+        raise SystemExit("a preloaded library has started a thread")
     with open("/proc/self/smaps") as mappings:
         if re.search(r"^VmFlags:.* sh ", mappings.read(), re.MULTILINE):
             raise SystemExit("a preloaded library holds shared memory")

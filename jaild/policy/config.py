@@ -92,9 +92,10 @@ class Config:
             with _in_a_policy():
                 mounts.check_targets(policy.mounts, needed)
                 files.check(policy.system.files, needed)
-            for name in set(policy.system.host_packages).difference(languages):
-                problem = f"no language is called {quote(name)}; {tomlfile.suggestion(name, languages)}"
-                raise JaildError("invalid_config", f"A policy's system.host_packages: {problem}")
+            for key in ("host_packages", "preload"):
+                for name in set(getattr(policy.system, key)).difference(languages):
+                    problem = f"no language is called {quote(name)}; {tomlfile.suggestion(name, languages)}"
+                    raise JaildError("invalid_config", f"A policy's system.{key}: {problem}")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from jaild.policy.mounts import tidied
 from jaild.policy.network import NetworkPolicy, SqlPolicy
 from jaild.policy.secrets import Secret
 from jaild.policy.sizes import Size
+from jaild.policy.tomlfile import expect
 
 Seconds = Annotated[float, Meta(gt=0, le=366 * 86400)]
 Count = Annotated[int, Meta(ge=1, le=1 << 22)]
@@ -55,6 +56,10 @@ class SystemPolicy(Struct, frozen=True):
     preload: dict[str, tuple[str, ...]] = {}  # by language, libraries to import ahead beside its own
     host_packages: tuple[str, ...] = ()  # the languages whose `mounts` are left out
     files: dict[str, str] = {}  # a path of every jail, and the text of a read-only file there
+
+    def __post_init__(self) -> None:
+        for libraries in self.preload.values():
+            expect("preload", libraries, r"\w+(\.\w+)*", "a name as it is imported, such as scipy.stats")
 
 
 class Policy(Struct, frozen=True):

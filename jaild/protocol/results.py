@@ -126,6 +126,7 @@ class SessionInfo(Struct, kw_only=True):
     disk_quota: int
     allowed_hosts: tuple[str, ...]
     debuggers: bool = False
+    templates: bool = False
     mounts: tuple[str, ...] = ()  # the operator's read-only folders, as a jail sees them
     secrets: dict[str, tuple[str, ...]] = {}  # the variable that holds each one's placeholder, and its hosts
     jobs: list[JobInfo]  # this workspace's

@@ -44,6 +44,8 @@ async def examine(client: Client) -> AsyncIterator[Finding]:
         yield (workspace := await _attempt("workspace", doctor.workspace))
         if workspace.status == "ok":
             yield await _attempt("snapshots", partial(doctor.snapshots, identity.reflinks))
+        if doctor.wants_templates:
+            yield await _attempt("templates", doctor.templates)
         for name, check in (("memory", doctor.memory), ("tasks", doctor.tasks), ("cpu", doctor.cpu)):
             if doctor.limits:
                 yield await _attempt(name, check)
@@ -66,6 +68,7 @@ class _Doctor:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.limits: dict[str, int | float] = {}
+        self.wants_templates = False
 
     async def _probe(self, call: str, *, scratch: bool = True, timeout: float = 120) -> RunResult:
         code = f"{_PROBE.read_text()}\n{call}\n"
@@ -92,7 +95,7 @@ class _Doctor:
 
     async def workspace(self) -> Finding:
         session, note = await self._client.session(user=USER), secrets.token_hex(8)
-        self.limits = session.limits
+        self.limits, self.wants_templates = session.limits, session.templates
         await self._probe(f"leave_note({note!r})", scratch=False)
         await self._client.stop_session(user=USER)
         found, size = await self._report(f"take_note({note!r})", tuple[bool, int], scratch=False)
@@ -122,6 +125,14 @@ class _Doctor:
                     await delete(name, user=USER)
         proof, fault = f"a fork held its snapshot's file; they are {way}", "a fork did not hold its snapshot's file"
         return judge("snapshots", found, proof, fault, cures.LOG)
+
+    async def templates(self) -> Finding:
+        for libraries in ("", "import numpy"):
+            code = f"{libraries}\nprint(open('/proc/self/cmdline').read())"
+            if "template" not in (await self._client.run(code, "python", user=USER, scratch=True)).stdout.text:
+                fault = "Python started afresh, so calls are slower than the policy means them to be"
+                return Finding("templates", "failed", fault, f"See docs/batch.md. {cures.LOG}")
+        return Finding("templates", "ok", "Python jails are forked from a started interpreter")
 
     async def memory(self) -> Finding:
         limit = Size(int(self.limits["memory"]))

@@ -1,10 +1,13 @@
 """What a jail must be like to serve some work."""
 
+import re
 from dataclasses import dataclass, field
 
 from jaild.policy.languages import Language
 from jaild.protocol.operations import Run
 from jaild.supervisor.jails.environment import Environment
+
+_IMPORT = re.compile(rb"(?:import|from) ([\w., ]{1,200})")  # a guess, which decides only how fast the call is
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,10 @@ class Flavor:
     @classmethod
     def warmest(cls, environment: Environment, call: Run) -> "Flavor":
         """In which `call` cannot tell that it was started ahead."""
-        language, code = environment.language, call.code
+        language = environment.language
         # Only libraries that the code names, so that no program is handed one that it did not ask for.
-        named = frozenset(
-            each for each in environment.preload if f"import {each}".encode() in code or f"from {each}".encode() in code
-        )
+        words = b" ".join(_IMPORT.findall(call.code, 0, 1 << 16)).replace(b",", b" ").replace(b".", b" ").split()
+        named = frozenset(each for each in environment.preload if each.partition(".")[0].encode() in words)
         if environment.forks and not call.terminal:  # all or none, or a tenant would need a template for each set
             return cls(language, language.name, preloads=environment.preload if named else named, forked=True)
         path_unknown = call.filename and any("{source}" in argument for argument in language.run)

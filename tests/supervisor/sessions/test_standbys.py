@@ -232,3 +232,10 @@ def test_an_added_languages_shared_variables_never_make_a_standby_run_workspace_
         jails = json.loads(host.cli("ps", "--all", "--json").stdout)
         assert [jail["label"] for jail in jails if jail["kind"] == "standby"] in ([], [""])
         mcp.read("runs").has(content="x")
+
+
+def test_a_burst_of_calls_leaves_as_many_standbys(mcp, warm):
+    command = "touch $HOSTNAME$RANDOM$RANDOM; for _ in {1..600}; do (($(ls | wc -l) == 4)) && break; sleep 0.05; done"
+    for call in [mcp.begin("run_shell_command", command=command) for _ in range(4)]:
+        mcp.finish(call).prints("")
+    until(lambda: list(warm.standbys().values()).count("bash") == 4, "four standbys")

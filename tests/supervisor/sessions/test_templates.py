@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from jaild.client import SyncClient
+from tests.admin.doctor.test_doctor import checks
 from tests.security.harness import Edit, altered_jaild, look, status_of
 from tests.supervisor.sessions.test_standbys import PYTHON, visible
-from tests.support import Host, children_of, is_running, new_user, until
+from tests.support import ROOT, Host, children_of, is_running, new_user, until
 
 BATCH = 'extends = "batch"\n'
 ORIGIN = "print(open('/proc/self/cmdline').read().split('\\0')[1])"
@@ -175,3 +176,29 @@ def test_the_policys_libraries_are_loaded_and_one_that_fails_only_costs_speed():
         assert host.cli("policy", "reload").returncode == 0
         mcp.python(code).prints(f"False\n{EXECUTED}")
         assert "template did not start" in host.log.read_text() and "absent" in host.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("holding", "cause"),
+    [
+        ("import mmap; kept = mmap.mmap(-1, 4096)", "shared memory"),
+        ("kept = open('/dev/null')", "a file open"),
+        ("import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()", "a thread"),
+    ],
+)
+def test_a_library_that_would_join_the_jails_stops_its_template(tmp_path, holding, cause):
+    command = altered_jaild(tmp_path, [])
+    (tmp_path / "jaild/guest/runners/python/holder.py").write_text(holding)
+    (tmp_path / "policies/languages/python.toml").write_text(
+        (ROOT / "policies/languages/python.toml").read_text().replace('preload = ["numpy", "pandas",', "preload = [")
+    )
+    with Host(BATCH + '[system.preload]\npython = ["holder"]', command=command) as host:
+        host.mcp().python(f"import holder; {ORIGIN}").prints(EXECUTED)
+        assert cause in host.log.read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("library", "status"), [("yaml", "ok"), ("absent", "failed")])
+def test_doctor_says_whether_templates_work(library, status):
+    with Host(f'{BATCH}[system.preload]\npython = ["{library}"]\n[env]\nPYTHONHASHSEED = "0"') as host:
+        assert checks(host.cli("doctor", "--json"))["templates"]["status"] == status

@@ -6,12 +6,13 @@ import lzma
 import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 import trio
 
 from tests.supervisor.helpers import exported, fails, leftovers, pieces, refused, sh, succeeds, tar_of
-from tests.support import new_user, until
+from tests.support import Host, new_user, until
 
 AWKWARD_TREE = r"""
 set -e
@@ -209,3 +210,24 @@ async def test_purge_ends_an_import_in_progress(service, root, name):
     with refused("conflict", "stopped"):
         await root.import_workspace(interrupted(), user=name)
     assert name not in [each.user for each in await root.workspaces()] and not leftovers(service)
+
+
+def test_an_image_made_ahead_serves_one_user_and_only_at_its_own_size():
+    def spares():
+        paths = Path(f"/proc/{host.process.pid}/fd").iterdir()
+        return [os.stat(path).st_ino for path in paths if "/workspaces/#" in os.path.realpath(path)]
+
+    with Host('[limits]\nworkspace = "32MiB"') as host:
+        mcp = host.mcp()
+        mcp.sh("echo first >f").prints("")
+        (spare,) = until(spares, "a spare image")
+        mcp.sh("ls; echo second >f", user_id="second").prints("")
+        assert spare in [image.stat().st_ino for image in (host.state / "workspaces").iterdir()]
+        until(lambda: spares() not in ([], [spare]), "another")
+        host.policy.write_text('[limits]\nworkspace = "48MiB"')
+        assert host.cli("policy", "reload").returncode == 0
+        mcp.sh("ls", user_id="third").prints("")
+        assert sorted(image.stat().st_size >> 20 for image in (host.state / "workspaces").iterdir()) == [32, 32, 48]
+        host.kill()
+        host.start()
+        host.mcp().sh("cat f", user_id="second").prints("second\n")

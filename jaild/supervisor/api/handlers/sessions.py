@@ -37,6 +37,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_quota=quota,
         allowed_hosts=policy.network.allow,
         debuggers=policy.system.debuggers,
+        templates=policy.system.templates,
         mounts=tuple(policy.mounts),
         secrets={variable: secret.hosts for variable, secret in policy.secrets.items()},
         jobs=[job.info() for job in jobs_of(session) if job.ready] if session else [],
