@@ -120,6 +120,7 @@ def _roll_back(changes: Changes, before: _Units, index: IndexSnapshot | None) ->
     changes.undo()
     if index and index.was_migrated():
         host.systemctl("stop", layout.SOCKET, layout.SERVICE, check=False)
-        index.restore()
+        for image in index.restore():
+            host.say(f"{image} is of a user, snapshot or fork made during this install: copy from it, or delete it")
         host.say("the index is as it was before: repeat any change to tokens or users made during this install")
     _restart(before.running, new_socket)
