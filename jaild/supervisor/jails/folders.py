@@ -4,15 +4,18 @@ Each folder is seen through a read-only overlay, whose inodes are its own: no so
 host, or with another jail. An overlay remembers each name that it found or missed, so it is told to forget them.
 """
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from typing import TypeVar
 
 import trio
 
 from jaild.errors import JaildError, quote
 from jaild.linux import overlay
+from jaild.policy.mounts import check_apart, check_sources
 
 T = TypeVar("T")
 _REFRESH_SECONDS = 1
@@ -21,7 +24,7 @@ _THREADS = trio.CapacityLimiter(8)  # their own, since a folder may be on a file
 
 class Folders:
     def __init__(self, mounts: dict[str, str], state_dir: str) -> None:
-        self.mounts = mounts
+        self.mounts, self._state_dir = mounts, state_dir
         self._empty = f"{state_dir}/mounts/empty"  # an overlay needs two layers
         self._handles: list[int] = []
         self._shown: dict[str, tuple[int, ...]] = {}
@@ -59,6 +62,7 @@ class Folders:
                 with ExitStack() as stack:
                     stack.callback(os.close, top := os.open(source, os.O_PATH | os.O_DIRECTORY))
                     stack.callback(os.close, bottom := os.open(self._empty, os.O_PATH | os.O_DIRECTORY))
+                    _require_shareable(os.readlink(f"/proc/self/fd/{top}"), self._state_dir)
                     self._shown[source] = _identity(top)
                     self._handles.append(overlay.create([top, bottom]))
                 trees[target] = overlay.mount(self._handles[-1])
@@ -79,6 +83,16 @@ class Folders:
     def _close(self) -> None:
         while self._handles:
             os.close(self._handles.pop())
+
+
+@lru_cache
+def _require_shareable(folder: str, state_dir: str) -> None:
+    """A link on the source's path may lead elsewhere than when the policy was checked."""
+    try:
+        check_sources({"": folder})
+        check_apart({"": folder}, {state_dir: ""})
+    except ValueError:
+        raise PermissionError(errno.EACCES, "its path now leads to a folder that no jail may see") from None
 
 
 def _identity(folder: int | str) -> tuple[int, ...]:

@@ -6,14 +6,18 @@ import os
 import socket
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from jaild.client import SyncClient
 from jaild.policy.mounts import MAX_MOUNTS
 from tests.support import JAILD, Host, new_user, until
 
 ODD = "/mnt/a, b:c\\d é"
+FORKED = "assert 'python_template' in open('/proc/self/cmdline').read()"
 
 
 def policy(mounts):
@@ -169,6 +173,52 @@ def test_a_folder_that_is_swapped_shows_at_once_and_one_that_is_gone_is_named(mc
         else:
             mcp.sh("cat /current/name").prints(name)
             mcp.read("/current/name").has(content=name)
+
+
+def test_a_link_that_is_turned_to_a_private_folder_shows_nothing(host, mcp, sources):
+    saved = Path(mcp.sh("seq 20000")["stdoutFile"]).name
+    try:
+        for private in (next(host.state.glob(f"output/*/{saved}")).parent, "/proc"):
+            sources["/current"].unlink()
+            sources["/current"].symlink_to(private)
+            mcp.sh("ls /current").refused("no jail may see", "sandbox_error")
+    finally:
+        sources["/current"].unlink()
+        sources["/current"].symlink_to("first")
+
+
+@pytest.mark.long
+def test_folders_forks_and_ports_work_in_jails_that_a_template_forks(data):
+    mounts = {f"/data{number}": data for number in range(MAX_MOUNTS)}
+    with Host('extends = "batch"\n' + policy(mounts)) as host, SyncClient(host.socket) as client:
+
+        def python(code, **options):
+            result = client.run(f"{FORKED}\n{code}", "python", **options)
+            assert result.status == "ok", result
+            return result.stdout.text
+
+        until(lambda: client.run(FORKED, "python").status == "ok", "a template")
+        for text in ("added", "replaced"):
+            replace(data / "batch", text)
+            for scratch in (False, True):
+                assert python(f"print(open('/data{MAX_MOUNTS - 1}/batch').read())", scratch=scratch) == f"{text}\n"
+        assert python("import os; print(os.statvfs('/data0').f_flag & 7)") == "7\n"  # ro, nosuid and nodev
+        python("import os; open('f', 'w').write('main'); os.chmod('f', 0o600)")
+        side = client.restore_snapshot(client.create_snapshot().name, into="side")
+        python("open('f', 'a').write(' and side')", workspace=side)
+        assert [python("print(open('f').read())", workspace=name) for name in (None, side)] == [
+            "main\n",
+            "main and side\n",
+        ]
+        server = "import socket; socket.create_server(('', 8000)).accept()[0].sendall(open('f', 'rb').read())"
+        with ThreadPoolExecutor() as pool, client.forward(8000, 0, workspace=side) as port:
+            call = pool.submit(python, server, workspace=side)
+            assert until(lambda: first_words(port)) == b"main and side" and call.result() == ""
+
+
+def first_words(port):
+    with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port), 30) as connection:
+        return connection.recv(100)
 
 
 @pytest.mark.long
