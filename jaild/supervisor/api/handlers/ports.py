@@ -1,5 +1,7 @@
 """Connections into a jail. Root makes each, hands it to the client, and keeps no part of it."""
 
+import math
+import os
 from contextlib import suppress
 
 import trio
@@ -11,15 +13,20 @@ from jaild.supervisor.api.call import Call
 from jaild.supervisor.jails.jail import Jail
 
 _SECONDS = 40  # a server with a full backlog is tried again after 1, 3, 7, 15 and 31
+_THREADS = trio.CapacityLimiter(math.inf)  # the user's share of connections bounds them
 
 
 async def connect(call: Call, operation: ConnectPort) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("port_connect", who, port=operation.port) as entry:
+        call.service.index.require_known(who, operation.workspace)
         jail, connection = await _dial(_candidates(call, operation), operation.port)
-        with connection:
+        try:
             entry["job"] = jail.label
             await call.client.channel.send(Chunk(b""), [connection.fileno()])
+        finally:
+            with trio.CancelScope(shield=True):  # a quick client can make this the last close, and one that lingers
+                await trio.to_thread.run_sync(os.close, connection.detach(), limiter=_THREADS)
     await trio.sleep_forever()  # it counts against the user's share until the client hangs up
 
 
