@@ -49,6 +49,7 @@ class Shortage(enum.Enum):
 
     DISK = enum.auto()
     MEMORY = enum.auto()
+    STILLNESS = enum.auto()  # its workspace is slow to freeze
 
 
 class Sink(Protocol):

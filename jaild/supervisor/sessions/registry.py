@@ -1,5 +1,6 @@
 """Starts each workspace's session on first use, and stops it on request, when it idles or when its place is needed."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -63,14 +64,14 @@ class Sessions:
             return session
         place = place_of(who, name)
         if not exempt:
-            self._victim(self._starting)  # refuse now, before the user has a workspace to their name
+            self._victim(who, self._starting)  # refuse now, before the user has a workspace to their name
         self._gates[place] = trio.Event()
         self._starting += 1
         try:
             workspace = await self._workspace(who) if place.name == MAIN else self._index.require(who, name)
-            if not exempt and (victim := self._victim(0)):
+            if not exempt and (victim := self._victim(who, 0)):
                 limit = f"the host's {self._host.sessions} sessions ([host] sessions)"
-                self.stop_soon(victim, f"was stopped to make room: of {limit}, its own had been idle longest.")
+                self.stop_soon(victim, f"was stopped to make room: of {limit}, its own was idle.")
             session = self.live[place] = self._new(who, workspace, self)
         finally:
             self._starting -= 1
@@ -179,8 +180,8 @@ class Sessions:
             await presence.released()
             await presence.close()
 
-    def _victim(self, ahead: int) -> Session | None:
-        """The idle session that must go, if any, to make room for a new one behind `ahead` others."""
+    def _victim(self, who: Who, ahead: int) -> Session | None:
+        """The idle session that must go, if any, to make room for a new one of `who`'s behind `ahead` others."""
         limit = self._host.sessions
         if len(self.live) + ahead < limit:
             return None
@@ -188,7 +189,8 @@ class Sessions:
         if len(self.live) - len(idle) + ahead >= limit:
             busy = f"all {limit} of its sessions ([host] sessions) have a call or a job running"
             raise JaildError("busy", f"The service is overloaded: {busy}. Retry in 30 seconds; eval_code still works.")
-        return min(idle, key=lambda session: (session.has_state(), session.last_used), default=None)
+        held = Counter([who, *(place.who for place in self.live)])
+        return min(idle, key=lambda each: (each.has_state(), -held[each.who], each.last_used), default=None)
 
     async def _close(self, session: Presence) -> None:
         with trio.CancelScope(shield=True):

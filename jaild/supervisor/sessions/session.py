@@ -1,8 +1,8 @@
 """One mounted workspace, with its file worker, jobs and contexts."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Protocol
 
 import trio
@@ -15,12 +15,12 @@ from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.jails.blueprint import HostTree
 from jaild.supervisor.jails.builder import Jails
-from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.jails.jail import Jail, Kind, Shortage
 from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.worker import FileWorker
 from jaild.supervisor.sessions.writers import Claim, Writers
-from jaild.supervisor.storage.images import Images
+from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.storage.volume import Volume
@@ -94,6 +94,21 @@ class Session(Presence):
             with self.until_stopped():
                 claim = await stack.enter_async_context(self._writers.claim(await self.healthy_volume()))
             yield claim
+
+    def clone(self, volume: Volume, leaving: int = 0) -> AbstractAsyncContextManager[Image]:
+        """`Images.clone`, for its own volume."""
+        return self._images.clone(volume, leaving, self._paused)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        jails = [jail for jail in self._own if jail.kind.at_work]
+        for jail in jails:
+            jail.pause(Shortage.STILLNESS)
+        try:
+            yield
+        finally:
+            for jail in jails:
+                jail.pause(Shortage.STILLNESS, False)
 
     async def confirm_writes(self) -> None:
         await self._writers.confirm(await self.mount())

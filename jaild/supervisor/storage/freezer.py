@@ -9,7 +9,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -23,6 +23,9 @@ from jaild.supervisor.storage import guard
 from jaild.supervisor.storage.volume import Volume
 
 MARKER = ".frozen"  # beside the image; holds the name of its loop device
+_PROMPT_SECONDS = 1
+
+Pause = Callable[[], AbstractContextManager[None]]  # holds the workspace's jails still for a block
 
 
 class Freezer:
@@ -37,7 +40,7 @@ class Freezer:
             await self._guard.connect()
 
     @asynccontextmanager
-    async def frozen(self, volume: Volume) -> AsyncIterator[Callable[[], object]]:
+    async def frozen(self, volume: Volume, pause: Pause) -> AsyncIterator[Callable[[], object]]:
         """The working thread calls what this yields at each step. Raises OSError unless the freeze lasts throughout."""
         async with AsyncExitStack() as stack:
             marker = Path(volume.image + MARKER)
@@ -56,7 +59,13 @@ class Freezer:
 
             try:
                 await channel.send(guard.Word.FREEZE, [root])
-                await channel.receive(guard.WORD)
+                with trio.move_on_after(_PROMPT_SECONDS) as prompt:
+                    await channel.receive(guard.WORD)
+                # A freeze waits for each write that has begun, and other users' copies wait for this one. A guest can
+                # keep a write waiting, on a lease or for the CPU; a pause interrupts the one and frees the other.
+                if prompt.cancelled_caught:
+                    with pause():
+                        await channel.receive(guard.WORD)
                 yield heartbeat
                 await channel.send(guard.Word.THAW)
                 await channel.receive(guard.WORD)

@@ -19,7 +19,7 @@ from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.storage import ext4, sparse
 from jaild.supervisor.storage.disk import Disk, no_room
-from jaild.supervisor.storage.freezer import MARKER, Freezer, thaw_abandoned
+from jaild.supervisor.storage.freezer import MARKER, Freezer, Pause, thaw_abandoned
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.spare import Spare
 from jaild.supervisor.storage.state import State
@@ -125,11 +125,11 @@ class Images:
         return self._disk.spare() >= self._room_for_clone(source)
 
     @asynccontextmanager
-    async def clone(self, source: Volume | Image, leaving: int = 0) -> AsyncIterator[Image]:
+    async def clone(self, source: Volume | Image, leaving: int = 0, pause: Pause = nullcontext) -> AsyncIterator[Image]:
         """A draft that holds `source` as it is at one instant. Hold `copying` while entering this."""
         async with self.draft(self._room_for_clone(source), leaving) as draft:
             if isinstance(source, Volume):
-                async with self._freezer.frozen(source) as heartbeat:
+                async with self._freezer.frozen(source, pause) as heartbeat:
                     try:
                         await in_thread(sparse.copy, source.image, draft.path, heartbeat)
                     finally:

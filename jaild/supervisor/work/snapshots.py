@@ -45,7 +45,7 @@ class Snapshots:
             with session.held(), session.until_stopped():
                 volume = await session.healthy_volume()
                 async with self._images.copying:
-                    draft = await drafts.enter_async_context(self._images.clone(volume, self._leaving(volume.quota)))
+                    draft = await drafts.enter_async_context(session.clone(volume, self._leaving(volume.quota)))
                 if session.notice_abort():
                     raise JaildError("host_disk_full", ABORTED)
             await self._keep(draft, partial(self._index.add_snapshot, who, name, session.workspace))

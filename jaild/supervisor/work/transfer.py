@@ -50,7 +50,7 @@ class Transfers:
     async def _copy_of(self, session: Session) -> AsyncIterator[Volume]:
         async with AsyncExitStack() as stack:
             async with self._images.copying:
-                draft = await stack.enter_async_context(self._images.clone(await session.healthy_volume()))
+                draft = await stack.enter_async_context(session.clone(await session.healthy_volume()))
             yield await stack.enter_async_context(self._images.mounted(draft, session.workspace.uid))
 
     async def import_(self, who: Who, name: str | None, client: Stream, root: bool, replace: bool) -> list[str]:

@@ -8,7 +8,7 @@ import pytest
 from tests.support import ROOT
 
 PROGRAM = """
-import sys, trio
+import contextlib, sys, trio
 from jaild.linux import syscalls as linux
 from jaild.protocol.channel import Channel
 from jaild.supervisor.base.tasks import in_thread
@@ -32,7 +32,7 @@ async def main():
     holder = freezer.Freezer(lasting=sys.argv[2] == "True")
     for cancel in (False, False, True, True) * 2:
         with trio.CancelScope() as scope:
-            async with holder.frozen(volume) as heartbeat:
+            async with holder.frozen(volume, contextlib.nullcontext) as heartbeat:
                 await in_thread(lambda: [heartbeat() for _ in range(1000)])
                 if cancel:
                     scope.cancel()

@@ -19,6 +19,19 @@ from tests.support import Host, until
 POLICY = '[limits]\nworkspace = "32MiB"\nsnapshots = 3\nworkspaces = 2\njobs = 3\ncalls = 2\n'
 # At any one instant, `a` is as far as `b` or one line further.
 WRITER = "echo ready; for n in $(seq 1000000); do echo $n >>a; echo $n >>b; sleep 0.001; done"
+# Its second open waits for its own lease, which the kernel takes away after 45 s, and counts as a write all the while.
+LEASER = """touch f; exec python3 -c '
+import fcntl, os, signal
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(held := os.open("f", os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)
+if os.fork():
+    while fcntl.fcntl(held, fcntl.F_GETLEASE) != fcntl.F_UNLCK: pass
+    os.write(1, b"waiting")
+    input()
+    fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # fails if the kernel has taken it away
+    os.wait()
+else:
+    open("f", "w")'"""
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +121,25 @@ def test_a_snapshot_is_of_one_instant_and_its_jobs_go_on(owner):
     assert owner.read_job(job).job.status == "running"
 
 
+def test_a_guest_that_keeps_a_write_waiting_holds_up_no_copy(owner):
+    job = owner.job(LEASER)
+    assert owner.read_job(job, wait=30).data == b"waiting"
+    owner.snapshot()
+    owner.ask(op.WriteJob, job_id=job, data=b"\n")
+    until(lambda: owner.read_job(job).job.status != "running")
+    assert owner.read_job(job).job.status == "ok"
+
+
+@pytest.mark.long
+def test_a_user_with_many_forks_makes_room_among_their_own_sessions():
+    with Host(POLICY, "[host]\nsessions = 3") as host:
+        neighbour, forker = Owner(host), Owner(host)
+        neighbour.sh("x=kept", context="c")
+        for name in ("main", forker.fork("one"), forker.fork("two")):
+            forker.sh("x=1", name, context="c")
+        assert neighbour.sh("echo $x", context="c") == "kept\n"
+
+
 def test_one_past_a_limit_is_refused_and_nothing_is_dropped(owner):
     with ThreadPoolExecutor(5) as pool:
         codes = list(pool.map(lambda _: refusal(owner.snapshot), range(5)))
@@ -141,6 +173,7 @@ def test_a_bad_taken_or_unknown_name_is_refused_and_changes_nothing(owner):
         op.GetSession: {"start": False},
         op.StopSession: {},
         op.ReadJob: {"job_id": "job-0"},
+        op.ConnectPort: {"port": 8000},
         op.CreateSnapshot: {},
         op.ExportWorkspace: {},
         op.ResizeWorkspace: {"size": 64 << 20},

@@ -51,7 +51,7 @@ async def _still_image(stack: AsyncExitStack, service: Service, who: Who, name: 
             except JaildError:  # a damaged image is saved as it is, and must not cost everyone else their backup
                 volume = None
             if volume and (session.users or images.can_clone(volume)):
-                return await stack.enter_async_context(images.clone(volume))
+                return await stack.enter_async_context(session.clone(volume))
             # An idle session must not stand in the way of the method below.
             sessions.stop_soon(session, "was stopped for a backup, which had no room to copy a workspace in use.")
     async with AsyncExitStack() as holding:
