@@ -72,3 +72,33 @@ def test_the_unit_is_enabled_and_comes_back_after_a_crash(http: Machine) -> None
     assert http(f"systemctl is-enabled {UNIT}") == "enabled"
     http(f"systemctl kill --signal=KILL {UNIT}")
     until(lambda: http.succeeds(f"curl -fsS http://{ADDRESS}/healthz"), "/healthz")
+
+
+PROVIDER = """
+import time
+from tests.frontend.http.oauth.issuer import Issuer
+with Issuer() as issuer:
+    print(issuer.url, issuer.token(sub="dave", aud="http://{address}/mcp"), flush=True)
+    time.sleep(900)
+"""
+
+
+def test_the_unit_acts_for_oauth_users_only_while_it_has_an_issuer(http: Machine, token: str) -> None:
+    def group() -> str:
+        return http(f"ps -o group:32= -p {http.show(UNIT, 'MainPID')['MainPID']}")
+
+    python = shlex.join(["/opt/jaild/current/bin/python", "-c", PROVIDER.format(address=ADDRESS)])
+    http(
+        f"systemd-run --unit=provider -p StandardOutput=truncate:/run/provider --working-directory={CHECKOUT} {python}"
+    )
+    try:
+        until(lambda: http.succeeds("test -s /run/provider"), "the provider")
+        issuer, access_token = http("cat /run/provider").split()
+        http(f"{CHECKOUT}/scripts/jaild install --oauth-issuer {issuer}")
+        assert group() == "jaild-oauth"
+        assert printed(sh(http, access_token, "pwd")) == "/workspaces/dave\n"
+        assert printed(sh(http, token, "pwd")) == "/workspaces/carol\n"
+    finally:
+        http("systemctl stop provider; rm /run/provider")
+        http(f"{CHECKOUT}/scripts/jaild install --oauth-issuer ''")
+    assert (group(), post(http, access_token, "true")[0]) == ("jaild-http", 401)

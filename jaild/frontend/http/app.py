@@ -35,6 +35,7 @@ class App:
         exchange = Exchange(scope, receive, send, self._timeout)
         handler, wording = self._route(scope["path"])
         try:
+            exchange.check_length()
             if scope["path"] != _HEALTH:  # a load balancer asks by address, and learns nothing else
                 self._check_host_and_origin(exchange.request)
             with self._commons.drain.admitted(drain.SECONDS + 1):  # a tool that is cut off says so first
@@ -78,6 +79,7 @@ class App:
         visitor = link.visitor
         if link.token is not None and not await self._still_valid(link.token):
             raise JaildError("not_allowed", "The access behind this link has ended. Ask for a new one.")
+        exchange.request.state.keep_place()
         with self._commons.requests.hold(visitor.who, 1), self._commons.memory.hold(visitor.who, transfers.MEMORY):
             await transfers.transfer(exchange, visitor.client(self._commons.client), link)
 
@@ -91,7 +93,7 @@ class App:
         return True
 
     async def _metrics(self, exchange: Exchange) -> None:
-        visitor = await self._commons.gate.admit(exchange.request.headers, needs_user=False)
+        visitor = await self._commons.gate.admit(exchange.request, needs_user=False)
         require_method(exchange.request.method, "GET", "HEAD")
         if visitor.pinned is not None:
             raise JaildError("not_allowed", "Metrics are not for one user. Use a token made with --any-user.")

@@ -45,7 +45,7 @@ class Connections:
         self.config = Config()
         self.config.errorlog, self.config.include_server_header = log, False
         self.context = WorkerContext(None)
-        self.idle: dict[_Connection, None] = {}  # with no request in progress, longest first
+        self.spare: dict[_Connection, None] = {}  # with no admitted request in progress, longest first
         self._places = trio.Semaphore(limit)
 
     async def accept(self, listener: Listener, nursery: trio.Nursery) -> None:
@@ -61,10 +61,10 @@ class Connections:
                 nursery.start_soon(self._serve, stream, listener.tls)
 
     async def _take_place(self) -> None:
-        """Connections that say nothing give way, so they can't lock out those that do."""
+        """Connections that say nothing or have proved nothing give way, so they can't lock out the others."""
         while True:
-            if not self._places.value and self.idle:
-                next(iter(self.idle)).hang_up()
+            if not self._places.value and self.spare:
+                next(iter(self.spare)).hang_up()
             with trio.move_on_after(0.1):
                 await self._places.acquire()
                 return
@@ -93,18 +93,25 @@ class _Connection:
         if tls is not None:
             self._stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
         self._life = trio.CancelScope()
+        self._judged = trio.Event()  # until then a stranger's body, which counts in no share, is left unread
         self._sending = trio.StrictFIFOLock()
 
     def hang_up(self) -> None:
-        self._owner.idle.pop(self, None)
+        self._owner.spare.pop(self, None)
         self._life.cancel()
 
+    def keep_place(self) -> None:
+        """Its caller has been admitted."""
+        self._owner.spare.pop(self, None)
+        self._judged.set()
+
     def give_way(self) -> None:
-        """Its request was refused, so what is left of that must not keep anyone else from a place."""
+        """Its request was refused or answered, so what is left of that must not keep anyone else from a place."""
         self._set_idle(True)
 
     async def serve(self) -> None:
-        owner, state = self._owner, ConnectionState({"hang_up": self.hang_up, "give_way": self.give_way})
+        owner = self._owner
+        state = ConnectionState({"hang_up": self.hang_up, "keep_place": self.keep_place, "give_way": self.give_way})
         ends = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
         self._set_idle(True)
         with self._life:
@@ -116,15 +123,19 @@ class _Connection:
                     with suppress(trio.BrokenResourceError):
                         while data := await self._stream.receive_some(_PIECE):
                             await protocol.handle(RawData(bytes(data)))
+                            await self._judged.wait()
                 finally:
                     self.hang_up()
 
     def _set_idle(self, idle: bool) -> None:
         """One deadline covers the TLS handshake, the wait for a request, and its head."""
         self._life.deadline = trio.current_time() + self._owner.timeout if idle else math.inf
-        self._owner.idle.pop(self, None)
-        if idle and not self._life.cancel_called:
-            self._owner.idle[self] = None
+        self._judged.set()
+        if not idle:
+            self._judged = trio.Event()
+        self._owner.spare.pop(self, None)
+        if not self._life.cancel_called:
+            self._owner.spare[self] = None
 
     async def _send(self, event: Event) -> None:
         if isinstance(event, Updated):

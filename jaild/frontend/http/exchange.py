@@ -22,6 +22,11 @@ class Exchange:
         self.answered = False
         self.extra_headers: list[tuple[bytes, bytes]] = []
 
+    def check_length(self) -> None:
+        """A proxy may have gone by the other header, and would take the rest for another person's request."""
+        if "content-length" in self.request.headers and "transfer-encoding" in self.request.headers:
+            raise HttpError(400, "invalid_argument", "Send Content-Length or Transfer-Encoding, and not both.")
+
     async def body(self) -> AsyncIterator[bytes]:
         """Waiting spends the client's patience, and bytes earn it back: neither a stall nor a trickle lasts."""
         patience = self._timeout
@@ -59,6 +64,7 @@ class Exchange:
     async def finish(self) -> None:
         """Closing on a client that is still sending resets the connection, and it would never see the refusal."""
         if self._unread:
+            self.request.state.give_way()
             with trio.move_on_after(min(_LINGER_SECONDS, self._timeout)):
                 while (await self.receive()).get("more_body"):
                     pass

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import trio
 from starlette.datastructures import Headers
+from starlette.requests import Request
 
 from jaild.client import Client
 from jaild.errors import JaildError, quote
@@ -52,8 +53,9 @@ class Gate:
         self._known: dict[str, None] = {}  # tokens that were valid when last used, which spares them only the sieve
         self._asking = trio.CapacityLimiter(16)  # each takes a connection, before its user's share is counted
 
-    async def admit(self, headers: Headers, *, needs_user: bool = True) -> Visitor:
+    async def admit(self, request: Request, *, needs_user: bool = True) -> Visitor:
         """A token, --user and the user header may each pin the user. Where several do, they must agree."""
+        headers = request.headers
         try:
             visitor = await self._authenticate(headers)
         except JaildError as error:
@@ -63,6 +65,7 @@ class Gate:
         if len(pins) > 1:
             message = "This token or server is pinned to another user. Ask the operator for a token of your own."
             raise JaildError("not_allowed", message)
+        request.state.keep_place()
         return replace(visitor, pinned=pins.pop() if pins else None)
 
     async def _authenticate(self, headers: Headers) -> Visitor:

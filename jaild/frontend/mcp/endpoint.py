@@ -77,7 +77,7 @@ class _Endpoint:
 
     async def serve(self, exchange: Exchange) -> None:
         commons, request = self._commons, exchange.request
-        visitor = await commons.gate.admit(request.headers)
+        visitor = await commons.gate.admit(request)
         request.state.issue_link = functools.partial(commons.links.issue, request, visitor)
         request.state.caller = Caller(visitor.client(commons.client), visitor.pinned, request, visitor.tenant)
         has_sessions = request.headers.get("mcp-protocol-version") in (None, *HANDSHAKE_PROTOCOL_VERSIONS)

@@ -1,13 +1,17 @@
 """Callers with no valid token cost the supervisor a bounded number of requests, and shut nobody out."""
 
+import contextlib
 import secrets
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import trio
 
 from jaild.errors import JaildError
 from jaild.frontend.http import sieve
-from tests.frontend.http.service import ask, bearer, new_token
+from tests.frontend.http.service import SHARED_TOKEN, Reply, Service, ask, bearer, new_token
+from tests.support import JAILD, until
 
 PING = {"id": 1, "method": "ping"}
 
@@ -40,6 +44,39 @@ def test_a_flood_mostly_stays_in_the_front_end_while_known_and_new_tokens_work(h
         for request in flood:
             request.result()
     assert 0 < refusals(host) - before < len(flood) / 4
+
+
+@pytest.mark.long
+def test_callers_who_have_proved_nothing_give_up_their_connections_to_one_who_has(host, token):
+    """There is room for 40 connections. A stopped supervisor keeps strangers waiting, as a slow provider would."""
+    command, env = ["prlimit", "--nofile=144", *JAILD], {"MCP_AUTH_TOKEN": SHARED_TOKEN}
+    with Service(host.socket, command=command, env=env) as service, contextlib.ExitStack() as stack:
+        call = service.begin_call(token, "run_shell_command", command="touch begun; sleep 1; echo kept")
+        until(lambda: not service.call(token, "read_file", filepath="begun").is_error, "the call to begin")
+        stack.callback(host.process.send_signal, signal.SIGCONT)
+        host.process.send_signal(signal.SIGSTOP)
+        for _ in range(60):
+            stack.callback(service.begin("GET", "/metrics", bearer(wrong_token())).close)
+            service.request("GET", "/").refused(404)  # so the one before has been read
+        assert service.rpc(SHARED_TOKEN, PING).status == 200
+        stack.close()
+        Reply.read(call).result.prints("kept\n")
+
+
+@pytest.mark.long
+def test_a_strangers_body_is_left_unread_while_their_token_is_checked(host):
+    with Service(host.socket) as service, contextlib.ExitStack() as stack:
+        stack.callback(host.process.send_signal, signal.SIGCONT)
+        host.process.send_signal(signal.SIGSTOP)
+        before = int(service.status("VmRSS"))
+        for _ in range(100):
+            head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {wrong_token()}\r\n"
+            stack.enter_context(service.connect()).send(
+                f"{head}Content-Length: 9999999\r\n\r\n".encode() + bytes(1 << 20)
+            )
+        for _ in range(20):
+            service.request("GET", "/").refused(404)
+        assert int(service.status("VmRSS")) - before < 100 * 300  # KiB; read ahead, each takes 650
 
 
 class CountingSupervisor:

@@ -59,6 +59,12 @@ def test_an_oversized_head_is_refused(service):
         assert sock.recv(4096).startswith(b"HTTP/1.1 431")
 
 
+def test_a_request_with_two_lengths_is_refused_and_ends_its_connection(service, any_user):
+    lengths = {"Content-Length": "5", "Transfer-Encoding": "chunked"}
+    reply = service.request("POST", "/mcp", JSON_HEADERS | bearer(any_user) | lengths, b"0\r\n\r\n")
+    assert reply.refused(400, "Transfer-Encoding").headers["Connection"] == "close"
+
+
 def test_a_silent_connection_and_a_trickled_head_are_cut_off(open_service):
     with open_service.connect() as silent, open_service.connect() as slow:
         slow.sendall(HEAD + b"X-Padding: ")
