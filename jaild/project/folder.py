@@ -84,23 +84,34 @@ class Repository:
 class Folder:
     def __init__(self, root: str, blank: str) -> None:
         self.root, self._blank = root, blank
-        self.repositories: dict[str, Repository] = {}  # by prefix
-        self.list_again()
+        self._repositories: dict[str, Repository] = {}
+        self._listed: set[str] | None = None
+
+    def _own_files(self) -> set[str]:
+        if self._listed is None:
+            self._listed = project_files(self.root, self._discover)
+        return self._listed
 
     def list_again(self) -> None:
-        self._own = project_files(self.root, self._discover)
+        self._listed = None
+
+    @property
+    def repositories(self) -> dict[str, Repository]:
+        """By prefix."""
+        self._own_files()
+        return self._repositories
 
     def _discover(self, prefix: str) -> Git:
         folder = os.path.normpath(f"{self.root}/{prefix}")
         if prefix and not os.path.lexists(f"{folder}/.git"):  # a submodule that is not checked out
-            self.repositories[prefix] = Repository(borrowing(self._blank, folder), folder)
+            self._repositories[prefix] = Repository(borrowing(self._blank, folder), folder)
         else:
-            self.repositories[prefix] = Repository.at(folder, self._blank)
-        return self.repositories[prefix].git
+            self._repositories[prefix] = Repository.at(folder, self._blank)
+        return self._repositories[prefix].git
 
     def files(self, globs: Sequence[str]) -> set[str]:
         """Some may not exist, as git also lists what it only tracks."""
-        found = self._own | included_files(self.root, globs)
+        found = self._own_files() | included_files(self.root, globs)
         for each in self.repositories.values():  # a git directory of another name holds credentials all the same
             if each.common_dir and (prefix := self.relative(each.common_dir)) and prefix != ".git":
                 found = {path for path in found if not path.startswith(f"{prefix}/")}

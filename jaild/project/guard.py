@@ -13,7 +13,7 @@ _NAMES = re.compile(rb"((?!\.\.?/)[^/\0]{1,255}/){1,200}")
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*(\Z|[/\\:])")
 _NAMES_A_PROGRAM = re.compile(
-    r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|attributesfile|excludesfile)|(include|includeif\..*)\.path"
+    r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|attributesfile|excludesfile)"
     r"|(alias|pager)\..*|.*\.(clean|smudge|process|textconv|command|cmd|driver|external|helper|program|editor)",
     re.DOTALL,
 )
@@ -44,9 +44,8 @@ def objection(root: str, path: str, version: Version) -> str | None:
         return None
     if version == SPECIAL or not version.startswith(LINK):
         return "it is a special file, or cannot be read"
-    return (
-        None if _stays_inside(root, path, version.removeprefix(LINK)) else "it is a link that leads out of the project"
-    )
+    inside = _stays_inside(root, path, version.removeprefix(LINK))
+    return None if inside else "it is a link that may lead out of the project"
 
 
 def _stays_inside(root: str, path: str, target: str) -> bool:
@@ -99,13 +98,9 @@ def _used_by(repository: Repository) -> Iterator[str]:
         elif key.startswith("include"):
             yield os.path.join(os.path.dirname(source), os.path.expanduser(value))
         elif _NAMES_A_PROGRAM.fullmatch(key):
-            paths = {
-                word: os.path.join(repository.top, os.path.expanduser(word)) for word in re.split(r"[\s!\"';]+", value)
-            }
-            yield from (
-                path
-                for word, path in paths.items()
-                if os.path.isfile(path) or ("/" in word and not os.path.isdir(path))
-            )
+            for word in re.split(r"[\s!\"';]+", value):
+                path = os.path.join(repository.top, os.path.expanduser(word))
+                if os.path.isfile(path) or ("/" in word and not os.path.isdir(path)):
+                    yield path
     for folder in filter(os.path.isdir, hooks):  # a hook is often a link to a script in the work tree
         yield from (f"{folder}/{name}" for name in os.listdir(folder))

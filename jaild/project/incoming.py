@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
@@ -28,7 +29,10 @@ class Incoming:
             quota = self._remote.session.disk_quota
             scanned = self._remote.ask("scan", dict[str, Version], globs=self._globs, unwanted=unwanted, largest=quota)
         self.theirs: dict[str, Version] = sides.bases.stored_files | scanned
-        self.listed = sides.folder.files(self._globs)
+
+    @cached_property
+    def listed(self) -> set[str]:
+        return self._sides.folder.files(self._globs)
 
     def _load(self) -> Base:
         copy, cure = quote(self._remote.path), "Run `jaild project push`, which overwrites nothing there."
@@ -48,7 +52,7 @@ class Incoming:
                 self.report.skip(path, "its folder is a file or a link")
             else:
                 found[path] = files.get(path), theirs.get(path)
-        for path in self._ignored(found.keys() - self.listed):
+        for path in self._ignored({path for path in found if path not in self.listed}):
             del found[path]
         return found
 

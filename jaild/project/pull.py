@@ -49,7 +49,8 @@ class _Pull:
         return self._report
 
     def _plan(self) -> dict[str, Change]:
-        changes = self._incoming.changes()
+        if not (changes := self._incoming.changes()):
+            return {}
         planted = Planted(self._sides.folder, self._tree)
         for path, (old, new) in list(changes.items()):
             if (ours := self._tree.version(path)) == new:
@@ -100,7 +101,7 @@ class _Pull:
             proposed = rules | {path[: -len(IGNORE_FILE)] + IGNORE_FILE: text}
             if folder.hidden - folder.ignored(folder.hidden, proposed):
                 self._held[path] = _EXPOSES
-            else:
+            elif path.endswith(IGNORE_FILE):  # in capitals, it may or may not be one
                 rules = proposed
 
     def _forget_what_is_ignored_now(self) -> None:

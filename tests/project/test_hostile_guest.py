@@ -71,6 +71,11 @@ def test_a_guest_cannot_get_an_ignored_file_by_changing_the_rules(pair, attempt)
     assert "sub/only/my.key" not in pair.copied()
 
 
+def test_rules_that_git_would_not_read_do_not_cover_for_those_that_go(pair):
+    pair.begin({"sub/.gitignore": ".env", "sub/.env": "SECRET"}).sh("echo .env > .GITIGNORE; : > sub/.gitignore")
+    assert "held back" in pair.pull().problems[0]
+
+
 def test_new_rules_that_expose_nothing_arrive_and_are_obeyed(pair):
     pair.begin({".gitignore": ".env\n", ".env": "SECRET"}).sh("echo out >> .gitignore; mkdir out; touch out/x")
     assert pair.pull().changed.keys() == {".gitignore"}
