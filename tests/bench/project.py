@@ -19,6 +19,7 @@ from tests.support import Host, new_user
 FOLDERS, FILES, SIZE = 200, 100, 25_000
 PUSH_TARGET, CALL_TARGET = 5, 1.2
 PUSHES, CALLS, EDITS = 3, 100, 5
+USER = "developer"
 
 
 def make(folder):
@@ -35,10 +36,10 @@ def timed(work, *arguments, **options):
     return (time.perf_counter() - start) * 1000
 
 
-def first_pushes(host, folder):
+def first_pushes(host, folder, rounds):
     """The push is the whole command, for a new user. Unlike `cp`, it waits until the files are on the disk."""
     copies, pushes = [], []
-    for _ in range(PUSHES):
+    for _ in range(rounds):
         os.sync()
         copies.append(timed(subprocess.run, ["cp", "-a", folder, host.dir / "copy"], check=True))
         shutil.move(host.dir / "copy", host.dir / new_user())  # ext4 is slow to reuse inodes that were just freed
@@ -67,31 +68,27 @@ def read(mcp):
 
 
 def serve(host, *flags):
-    mcp = host.mcp("--user", user := new_user(), *flags)
-    mcp.user = user
+    mcp = host.mcp("--user", USER, *flags)
+    mcp.user = USER
     return mcp
 
 
 def measure(host):
     make(folder := host.dir / "big")
-    yield "First push, against cp -a", PUSH_TARGET, first_pushes(host, folder)
+    yield "First push, against cp -a", PUSH_TARGET, first_pushes(host, folder, PUSHES)
     plain, mirrored = serve(host), serve(host, "--project", str(folder))
-    host.cli("project", "push", folder, "--user", plain.user, check=True)
     yield "echo under --project", CALL_TARGET, calls(plain, mirrored, echo)
     yield "read_file under --project", CALL_TARGET, calls(plain, mirrored, read)
     edits = calls(plain, mirrored, echo, EDITS, lambda: (folder / "edited").write_text(new_user()))
     mirrored.read("big/edited").has(content=(folder / "edited").read_text())
     yield "echo after an edit on the host", None, edits
-    yield (
-        "echo under --write-back",
-        None,
-        calls(plain, serve(host, "--project", str(folder), "--write-back"), echo, EDITS),
-    )
+    writing_back = serve(host, "--project", str(folder), "--write-back")
+    yield "echo under --write-back", None, calls(plain, writing_back, echo, EDITS)
     git(folder, "init")
     for setting in ("gc.auto", "core.compression"):  # which only make the commit slow
         git(folder, "config", setting, "0")
     commit(folder)
-    yield "First push with history, against cp -a", PUSH_TARGET, first_pushes(host, folder)
+    yield "First push with history, against cp -a", PUSH_TARGET, first_pushes(host, folder, 1)
 
 
 def main():

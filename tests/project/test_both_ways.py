@@ -84,6 +84,7 @@ def test_a_deletion_never_wins_over_an_edit(pair):
     assert kept == {"a": "host", "b": "guest", "dir": "guest", "dir/my.key": "secret", ".gitignore": "*.key"}
 
 
+@pytest.mark.long
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(pair):
     pair.begin({"a": "one", "b": "one"})
     before = (pair.folder / "a").stat()
@@ -93,6 +94,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(pair):
     assert (list(pair.push().changed), list(pair.pull().changed)) == (["a"], ["b"])
 
 
+@pytest.mark.long
 def test_a_deleted_copy_deletes_nothing_and_is_pushed_afresh(pair):
     pair.begin({"a": "x"}).sh("rm -r ../shop")
     with pytest.raises(JaildError, match="project push"):
@@ -100,6 +102,7 @@ def test_a_deleted_copy_deletes_nothing_and_is_pushed_afresh(pair):
     assert pair.push().changed.keys() == pair.copied() == {"a"}
 
 
+@pytest.mark.long
 def test_a_moved_folder_keeps_its_copy_and_a_namesake_is_refused(pair, tmp_path):
     pair.begin({"a": "x"}).sh("echo new > a")
     (tmp_path / "moved").mkdir()

@@ -28,6 +28,7 @@ def test_the_copy_has_the_history_and_nothing_else_of_the_hosts_repository(pair)
     assert "kept.lock" in pair.copied()
 
 
+@pytest.mark.long
 def test_the_copy_follows_the_persons_commits_until_the_agent_makes_its_own(pair):
     fill(pair.folder, {"a": "1"})
     commit(pair.folder, "first")
@@ -59,6 +60,7 @@ def test_a_subfolder_gets_its_own_history_and_the_rules_above_it(pair, tmp_path)
     assert contents(pair.folder) == {"a": "3\n", "my.key": "SECRET"}
 
 
+@pytest.mark.long
 def test_what_only_the_host_ignores_is_left_out_until_its_rule_goes(pair):
     git(pair.folder, "init")
     pair.begin({".git/info/exclude": "venv"}).sh("mkdir -p venv/lib; touch venv/lib/x")

@@ -71,11 +71,13 @@ def test_a_guest_cannot_get_an_ignored_file_by_changing_the_rules(pair, attempt)
     assert "sub/only/my.key" not in pair.copied()
 
 
+@pytest.mark.long
 def test_rules_that_git_would_not_read_do_not_cover_for_those_that_go(pair):
     pair.begin({"sub/.gitignore": ".env", "sub/.env": "SECRET"}).sh("echo .env > .GITIGNORE; : > sub/.gitignore")
     assert "held back" in pair.pull().problems[0]
 
 
+@pytest.mark.long
 def test_new_rules_that_expose_nothing_arrive_and_are_obeyed(pair):
     pair.begin({".gitignore": ".env\n", ".env": "SECRET"}).sh("echo out >> .gitignore; mkdir out; touch out/x")
     assert pair.pull().changed.keys() == {".gitignore"}
@@ -131,6 +133,7 @@ def test_names_that_no_filesystem_would_list_are_refused(pair, tmp_path, monkeyp
     assert len(pair.pull().notes) == len(lies) and contents(tmp_path) == {"shop/a": "base"}
 
 
+@pytest.mark.long
 def test_endless_files_do_not_fill_the_hosts_disk(pair):
     pair.begin({"a": "base"}).sh("truncate -s 1T sparse")
     assert "sparse" in pair.pull().notes[0] and contents(pair.folder) == {"a": "base"}

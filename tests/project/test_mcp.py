@@ -85,6 +85,7 @@ def test_a_push_that_fails_is_told_and_the_call_goes_on(pair):
         mcp.sh("ls shop").prints("a\n").has(notes=[])
 
 
+@pytest.mark.long
 def test_client_config_passes_the_flags_on_with_a_full_path(pair):
     done = pair.host.cli("client-config", "cursor", "--project", "shop", "--write-back", cwd=pair.folder.parent)
     assert json.loads(done.stdout)["mcpServers"]["jaild"]["args"][-3:] == [
