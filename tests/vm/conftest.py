@@ -19,6 +19,7 @@ small = "small.toml"
 online = "online.toml"
 capped = "capped.toml"
 reader = "reader.toml"
+batch = "forked.toml"
 jaild-doctor = "doctor.toml"
 """
 ONLINE = """
@@ -36,6 +37,12 @@ CAPPED = """
 [limits]
 user_memory = "256MiB"
 idle = 20
+"""
+FORKED = """
+extends = "batch"
+
+[limits]
+memory = "192MiB"
 """
 SMALL = """
 [limits]
@@ -55,7 +62,14 @@ def vm() -> Iterator[Machine]:
         try:
             assert machine.succeeds("test -e /etc/jaild-test-vm"), "this is not the test VM, so it is left alone"
             machine.copy_checkout(Path(__file__).parents[2])
-            policies = {"small": SMALL, "online": ONLINE, "doctor": DOCTOR, "capped": CAPPED, "reader": ""}
+            policies = {
+                "small": SMALL,
+                "online": ONLINE,
+                "doctor": DOCTOR,
+                "capped": CAPPED,
+                "reader": "",
+                "forked": FORKED,
+            }
             for name, text in (policies | {"jaild": CONFIG}).items():
                 machine.write(f"/etc/jaild/{name}.toml", text)
             yield machine
