@@ -62,7 +62,7 @@ def test_a_folder_that_the_unit_hides_is_refused_by_name(service: Machine, alice
 
 def test_a_jobs_port_is_forwarded_to_the_host(service: Machine, alice: FrontEnd) -> None:
     command = "echo served >page; python3 -m http.server --bind 127.0.0.1 8000"
-    alice.call("start_job", command=command, ports=[8000], user_id="server")
+    assert alice.call("start_job", command=command, ports=[8000], user_id="server")["status"] == "running"
     service("systemd-run --quiet --collect --unit=forward --uid=alice jaild forward --user server 8000:8700")
     try:
         page = until(lambda: service.run("curl -fs http://127.0.0.1:8700/page", check=False).stdout, "the page")
