@@ -4,6 +4,7 @@ import base64
 import html
 import json
 import re
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
@@ -16,6 +17,15 @@ _CONTROL = re.compile(rb"[\0-\x1f\x7f]")  # in no spelling
 
 @lru_cache(maxsize=256)
 def spellings_of(value: bytes, placeholder: bytes) -> Spellings:
+    """A value that is itself Basic credentials, as npm keeps them, also counts by its password."""
+    with suppress(ValueError):
+        password = base64.b64decode(value, validate=True).decode().partition(":")[2]
+        if password and password.isprintable():
+            return _spellings(password.encode(), placeholder) | _spellings(value, placeholder)
+    return _spellings(value, placeholder)
+
+
+def _spellings(value: bytes, placeholder: bytes) -> Spellings:
     """The value as servers repeat it: plain, escaped for a URL, JSON or HTML, or anywhere inside Base64 or hex."""
     text = value.decode()
     in_json = {
