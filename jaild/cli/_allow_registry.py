@@ -1,4 +1,4 @@
-"""`jaild policy allow-registry`: let jails install from the index that the host's own pip or npm uses."""
+"""`jaild policy allow-registry`: let jails install from the index that the host's own tool uses."""
 
 import json
 
@@ -6,8 +6,7 @@ import click
 import trio
 
 from jaild import locations
-from jaild.admin.registries.allow import propose, reload_supervisor
-from jaild.admin.registries.discovery import ASK
+from jaild.admin.registries.allow import ASK, propose, reload_supervisor
 from jaild.admin.registries.policy_file import PolicyFile
 
 
@@ -16,20 +15,24 @@ from jaild.admin.registries.policy_file import PolicyFile
 @click.option("--config", metavar="FILE", help=f"The service's settings. Default: {locations.CONFIG}.")
 @click.option("--policy", metavar="FILE", help="The policy file to edit. Default: the one that the settings name.")
 @click.option("--socket", envvar="JAILD_SOCKET", metavar="PATH", help="The supervisor to reload.")
-def command(tool: str, config: str | None, policy: str | None, socket: str | None) -> None:
-    """Allow the package index that this host's pip or npm uses.
+@click.option("--no-credentials", is_flag=True, help="Leave out the credentials that the host has for the index.")
+def command(tool: str, config: str | None, policy: str | None, socket: str | None, no_credentials: bool) -> None:
+    """Allow the package index that this host's pip, npm, cargo or go uses.
 
-    Afterwards a plain `pip install`, `uv add` or `npm install` in a jail lands in the workspace. The host's
-    registry credentials are never copied.
+    Afterwards a plain `pip install`, `uv add`, `npm install`, `cargo add` or `go get` works in a jail. The host's
+    credentials for the index become a secret, which jails use but never see.
     """
     file = PolicyFile(config, policy)
-    proposal = propose(tool, file.policy)
+    proposal = propose(tool, file, not no_credentials)
     for warning in proposal.warnings:
         click.echo(f"jaild: warning: {warning}", err=True)
-    file.save(proposal.changes)
+    file.save(proposal.changes, proposal.values)
     click.echo(f"{file.path}:" if proposal.changes else f"{file.path} already allows {tool}'s index.")
     for key, value in proposal.redacted().items():
-        click.echo(f"  {'.'.join(key)} = {json.dumps(value)}")
+        click.echo(f"  {'.'.join(key)} {'is removed' if value is None else f'= {json.dumps(value)}'}")
+    for path, kept in proposal.values.items():
+        saved = f"Saved a credential as {path}. Jails never see it, but can do all that it allows, even publish."
+        click.echo(saved if kept else f"Deleted {path}, which is no longer used.")
     socket = socket or file.socket
     if trio.run(reload_supervisor, socket):
         click.echo("The supervisor has reloaded its policies.")

@@ -1,6 +1,8 @@
 """A supervisor whose policy each test sets, and whose host resolves only the names below."""
 
 import json
+import os
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,3 +77,22 @@ def mcp(service):
 @pytest.fixture(scope="package")
 def certificate(tmp_path_factory):
     return make_certificate(tmp_path_factory.mktemp("tls") / "server.pem", "api.test", "index.test", "files.test")
+
+
+@pytest.fixture
+def allow_registry(tmp_path):
+    """Runs the command on a host whose tools have no settings but the given variables."""
+
+    def run(tool, *flags, **variables):
+        env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+        env |= {"npm_config_globalconfig": os.devnull} | variables
+        command = [*sealed(tmp_path), *JAILD, "policy", "allow-registry", tool, *map(str, flags)]
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+
+    return run
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """Flags that name no running supervisor, and settings that don't exist yet."""
+    return "--config", tmp_path / "etc/jaild.toml", "--socket", tmp_path / "none.sock"

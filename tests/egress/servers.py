@@ -71,10 +71,11 @@ def web_server(directory, certificate=None):
     return _running(server)
 
 
-def make_certificate(path, *names):
+def make_certificate(path, *names, ca=True):
     """Write a key and a self-signed certificate for `names` into one file."""
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", "-"]
-    subject = ["-subj", "/CN=jaild test", "-addext", "subjectAltName=" + ",".join(f"DNS:{name}" for name in names)]
+    subject = ["-subj", f"/CN={names[0]}", "-addext", "subjectAltName=" + ",".join(f"DNS:{name}" for name in names)]
+    subject += [] if ca else ["-addext", "basicConstraints=critical,CA:FALSE"]
     made = subprocess.run(["openssl", "req", "-x509", "-days", "2", *key, *subject], check=True, capture_output=True)
     path.write_bytes(made.stdout)
     return path
@@ -118,12 +119,43 @@ def publish_wheel(index, files, files_url, name):
 def publish_tarball(index, index_url, name):
     """Add a package, which exports 42, to a folder that serves as an npm registry."""
     manifest, tarball = {"name": name, "version": "1.0.0"}, index / f"{name}-1.0.0.tgz"
-    index.mkdir(exist_ok=True)
-    with tarfile.open(tarball, "w:gz") as archive:
-        for path, text in {"package.json": json.dumps(manifest), "index.js": "module.exports = 42"}.items():
-            member = tarfile.TarInfo(f"package/{path}")
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    dist = {"tarball": f"{index_url}/{tarball.name}", "shasum": hashlib.sha1(tarball.read_bytes()).hexdigest()}
+    tarball.parent.mkdir(parents=True, exist_ok=True)
+    _pack(tarball, "package", {"package.json": json.dumps(manifest), "index.js": "module.exports = 42"})
+    dist = {"tarball": f"{index_url}/{name}-1.0.0.tgz", "shasum": hashlib.sha1(tarball.read_bytes()).hexdigest()}
     page = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest | {"dist": dist}}}
     (index / name).write_text(json.dumps(page))
+
+
+def publish_crate(index, index_url, name):
+    """Add a crate, whose `ANSWER` is 42, to a folder that serves as a sparse index. Its name has four letters."""
+    (folder := index / name[:2] / name[2:]).mkdir(parents=True)
+    manifest = f'[package]\nname = "{name}"\nversion = "1.0.0"\nedition = "2021"\n'
+    crate = index / f"{name}-1.0.0.crate"
+    _pack(crate, f"{name}-1.0.0", {"Cargo.toml": manifest, "src/lib.rs": "pub const ANSWER: u8 = 42;"})
+    entry = {"name": name, "vers": "1.0.0", "deps": [], "features": {}, "yanked": False}
+    (folder / name).write_text(json.dumps(entry | {"cksum": hashlib.sha256(crate.read_bytes()).hexdigest()}))
+    settings = {"dl": f"{index_url}/{{crate}}-{{version}}.crate", "auth-required": True}
+    (index / "config.json").write_text(json.dumps(settings))
+
+
+def publish_module(index, path):
+    """Add a Go module, whose `Answer` is 42, to a folder that serves as a proxy."""
+    (folder := index / path / "@v").mkdir(parents=True)
+    files = {"go.mod": f"module {path}\n", "a.go": f"package {path.rpartition('/')[2]}\nconst Answer = 42\n"}
+    for name, text in {
+        "list": "v1.0.0\n",
+        "v1.0.0.info": '{"Version":"v1.0.0"}',
+        "v1.0.0.mod": files["go.mod"],
+    }.items():
+        (folder / name).write_text(text)
+    with zipfile.ZipFile(folder / "v1.0.0.zip", "w") as archive:
+        for name, text in files.items():
+            archive.writestr(f"{path}@v1.0.0/{name}", text)
+
+
+def _pack(tarball, folder, files):
+    with tarfile.open(tarball, "w:gz") as archive:
+        for path, text in files.items():
+            member = tarfile.TarInfo(f"{folder}/{path}")
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))

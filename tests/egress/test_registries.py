@@ -1,40 +1,18 @@
 """`jaild policy allow-registry`, and installs from indexes that the tests serve."""
 
-import os
 import stat
-import subprocess
 import tomllib
 
 import pytest
 
 from tests.egress import servers
-from tests.egress.conftest import sealed
-from tests.support import JAILD
-
-
-@pytest.fixture
-def allow_registry(tmp_path):
-    """Runs the command on a host whose pip and npm have no settings but the given variables."""
-
-    def run(tool, *flags, **variables):
-        env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull} | variables
-        command = [*sealed(tmp_path), *JAILD, "policy", "allow-registry", tool, *map(str, flags)]
-        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-
-    return run
-
-
-@pytest.fixture
-def offline(tmp_path):
-    """Flags that name no running supervisor, and settings that don't exist yet."""
-    return "--config", tmp_path / "etc/jaild.toml", "--socket", tmp_path / "none.sock"
 
 
 def flags(service):
     return "--config", service.host.config, "--socket", service.host.socket
 
 
-def test_pip_installs_into_the_workspace_without_the_hosts_credentials(
+def test_pip_installs_into_the_workspace_and_can_be_denied_the_hosts_credentials(
     service, mcp, allow_registry, certificate, tmp_path
 ):
     service.use_policy('# why\n[network]\nallow = [\n  "api.test:443",  # ours\n]\n')
@@ -42,7 +20,7 @@ def test_pip_installs_into_the_workspace_without_the_hosts_credentials(
         for name in ("pip", "tiny"):
             servers.publish_wheel(tmp_path / "simple", tmp_path, f"https://files.test:{files.port}", name)
         url = f"https://me:hunter2@index.test:{index.port}/simple"
-        done = allow_registry("pip", *flags(service), PIP_INDEX_URL=url, PIP_CERT=str(certificate))
+        done = allow_registry("pip", *flags(service), "--no-credentials", PIP_INDEX_URL=url, PIP_CERT=str(certificate))
         assert done.returncode == 0 and "reloaded" in done.stdout, done.stderr
         mcp.sh("pip install tiny").has(status="ok", notes=[])
     mcp.python("import os, tiny; print(tiny.answer, tiny.__file__.startswith(os.getcwd()))").prints("42 True\n")

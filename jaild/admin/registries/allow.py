@@ -1,22 +1,29 @@
 """Works out what a policy lacks for an index, and has the supervisor take up the saved result."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from jaild.admin.policies import without_password
-from jaild.admin.registries.discovery import ASK, Registry, survey
+from jaild.admin.registries import cargo, go, npm, pip
+from jaild.admin.registries.policy_file import Changes, PolicyFile
+from jaild.admin.registries.registry import Registry
+from jaild.admin.registries.survey import survey
 from jaild.client import Client
 from jaild.egress.rules import allowed_ports
 from jaild.errors import JaildError
+from jaild.policy import tomlfile
 from jaild.policy.model import Policy
+from jaild.policy.secrets import REFERENCE
 
-Changes = dict[tuple[str, ...], str | list[str]]  # each key is a path of tables
+ASK = {"pip": pip.ask, "npm": npm.ask, "cargo": cargo.ask, "go": go.ask}
 
 
 @dataclass(frozen=True)
 class Proposal:
     changes: Changes
     warnings: list[str]
+    values: dict[str, str | None] = field(repr=False)  # by the file of each secret that is new, has changed or goes
 
     def redacted(self) -> Changes:
         """The changes without the proxy's password."""
@@ -25,11 +32,31 @@ class Proposal:
         return self.changes
 
 
-def propose(tool: str, policy: Policy) -> Proposal:
-    registry = ASK[tool]()
+def propose(tool: str, file: PolicyFile, with_credentials: bool) -> Proposal:
+    registry, policy = ASK[tool](with_credentials), file.policy
     registry.proxy = policy.network.proxy or registry.proxy
     survey(registry, policy.network)
-    return Proposal(_changes(policy, registry), registry.warnings)
+    own = file.own()
+    unused = {name for name in own.get("secrets", {}) if name.startswith(registry.prefix)} - {
+        *registry.secrets.values()
+    }
+    changes = _removals(own, unused) | _changes(policy, registry)
+    values: dict[str, str | None] = dict.fromkeys(filter(os.path.exists, map(file.secret_path, sorted(unused))))
+    for (value, host), name in registry.secrets.items():
+        path, old = file.secret_path(name), policy.secrets.get(name)
+        if not old or (old.file, old.hosts[0]) != (path, host):  # the operator may have added hosts
+            changes["secrets", name, "file"], changes["secrets", name, "hosts"] = path, (host,)
+        if not os.path.exists(path) or tomlfile.read_text(path).strip() != value:
+            values[path] = value
+    return Proposal(changes, list(dict.fromkeys(registry.warnings)), values)
+
+
+def _removals(own: dict[str, Any], unused: set[str]) -> Changes:
+    """Jails could go on using a credential that the host no longer has, so it goes, with whatever refers to it."""
+    texts: dict[tuple[str, ...], str] = {("env", name): text for name, text in own.get("env", {}).items()}
+    texts |= {("system", "files", path): text for path, text in own.get("system", {}).get("files", {}).items()}
+    users = [key for key, text in texts.items() if unused.intersection(REFERENCE.findall(text))]
+    return dict.fromkeys([*(("secrets", name) for name in sorted(unused)), *users])
 
 
 def _changes(policy: Policy, registry: Registry) -> Changes:
@@ -49,6 +76,9 @@ def _changes(policy: Policy, registry: Registry) -> Changes:
             f"the host trusts {registry.ca_bundle} for this index, and the policy {network.ca_bundle}. "
             "If TLS fails in a jail, put both in the file that network.ca_bundle names."
         )
+    for path, text in registry.files.items():
+        if policy.system.files.get(path) != text:
+            changes["system", "files", path] = text
     return changes | {("env", name): value for name, value in registry.env.items() if policy.env.get(name) != value}
 
 

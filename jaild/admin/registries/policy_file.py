@@ -4,6 +4,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import tomlkit
@@ -13,6 +14,9 @@ from jaild.errors import JaildError
 from jaild.policy import tomlfile
 from jaild.policy.config import load_config
 from jaild.policy.load import BUILT_IN, load_policy, policy_path
+
+# By path of tables. A list is added to, a tuple replaces the list that is there, and None removes the key.
+Changes = dict[tuple[str, ...], str | list[str] | tuple[str, ...] | None]
 
 
 class PolicyFile:
@@ -39,10 +43,26 @@ class PolicyFile:
                 f'policy = "policy.toml" in {self._config}.',
             )
 
-    def save(self, changes: Mapping[tuple[str, ...], object]) -> None:
-        """Set each key, given as its path of tables. A result that would not load leaves the file as it was."""
-        if not changes:
-            return
+    def own(self) -> dict[str, Any]:
+        """What the file itself says, without the policy that it extends."""
+        return tomlfile.read(self.path) if os.path.exists(self.path) else {}
+
+    def secret_path(self, name: str) -> str:
+        folder, policy = os.path.split(self.path)
+        return f"{folder}/secrets/{policy.removesuffix('.toml')}-{name.lower().removeprefix('jaild_')}"
+
+    def save(self, changes: Changes, values: Mapping[str, str | None]) -> None:
+        """Make the changes, and write or delete each secret's file. A failure changes nothing."""
+        with ExitStack() as undo:
+            for path, value in values.items():
+                old = tomlfile.read_text(path) if os.path.exists(path) else None
+                _put_secret(path, value and f"{value}\n")
+                undo.callback(_put_secret, path, old)
+            if changes:
+                self._change(changes)
+            undo.pop_all()
+
+    def _change(self, changes: Changes) -> None:
         document = _parse(self.path, 'extends = "default"\n')
         for (*tables, key), value in changes.items():
             _set(_table(document, tables), key, value)
@@ -68,21 +88,34 @@ def _table(document: tomlkit.TOMLDocument, names: list[str]) -> Any:
 
 
 def _set(table: Any, key: str, value: object) -> None:
-    if isinstance(value, list) and key in table:  # append, so that the comments among its items stay
+    if value is None:
+        del table[key]
+    elif isinstance(value, list) and key in table:  # append, so that the comments among its items stay
         table[key].extend([item for item in value if item not in table[key]])
     else:
-        table[key] = value
+        table[key] = list(value) if isinstance(value, tuple) else value
 
 
-def _replace(path: str, text: str, check: Callable[[str], object], secret: bool) -> None:
+def _put_secret(path: str, text: str | None) -> None:
+    if text is not None:
+        _replace(path, text, None, secret=True)
+        return
+    try:
+        os.unlink(path)
+    except OSError as error:
+        raise JaildError("invalid_config", f"{path} cannot be deleted ({error.strerror}).") from None
+
+
+def _replace(path: str, text: str, check: Callable[[str], object] | None, secret: bool) -> None:
     # Checked beside `path`, where its relative names resolve; replaced at a link's target, so that the link stays.
     target = os.path.realpath(path)
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=os.path.dirname(path), suffix=".toml") as draft:
-            draft.write(text)
-            draft.flush()
-            check(draft.name)
+        os.makedirs(os.path.dirname(path), 0o755 if check else 0o700, exist_ok=True)
+        if check:
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=os.path.dirname(path), suffix=".toml") as draft:
+                draft.write(text)
+                draft.flush()
+                check(draft.name)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=os.path.dirname(target), delete=False) as new:
             try:
                 mode = 0o644
