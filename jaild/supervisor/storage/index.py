@@ -129,6 +129,9 @@ class Index:
             raise _unknown("snapshot", name, snapshots, "create_snapshot")
         return snapshots[name]
 
+    def require_still(self, snapshot: Snapshot) -> None:
+        _require_still(self._reader, "snapshots", snapshot.image)
+
     async def snapshot_images(self) -> list[tuple[Who, int]]:
         query = "SELECT tenant, user, image FROM snapshots"
         return await self._transaction(lambda index: [(Who(*row[:2]), row[2]) for row in index.execute(query)])

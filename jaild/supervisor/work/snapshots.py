@@ -36,12 +36,12 @@ class Snapshots:
 
     async def create(self, who: Who, workspace: str | None, name: str | None, limit: int) -> SnapshotInfo:
         async with self._turn(who), AsyncExitStack() as drafts:
+            session = await self._sessions.get(who, workspace)  # first: a restored backup may bring names meanwhile
             taken = [each.name for each in self._index.snapshots_of(who) if each.name != BEFORE_RESTORE]
             name = _next_name(taken) if name is None else name
             if name == BEFORE_RESTORE:
                 raise JaildError("invalid_argument", f"The name {name} is kept for rollbacks. Choose another.")
             _require_free("snapshot", name, taken, limit)
-            session = await self._sessions.get(who, workspace)
             with session.held(), session.until_stopped():
                 volume = await session.healthy_volume()
                 async with self._images.copying:
@@ -101,9 +101,10 @@ class Snapshots:
     async def _copy(self, snapshot: Snapshot, like: Workspace) -> AsyncIterator[Image]:
         """With the quota that `like` has now, since that is the operator's to set."""
         source, quota = self._images.at(snapshot.image), self._quota(like)
+        same = source.size() == quota
         async with AsyncExitStack() as drafts:
             async with self._images.copying:
-                if source.size() == quota:
+                if same:
                     copy = self._images.clone(source, self._leaving(quota))
                 else:
                     copy = self._images.resized(source, quota, self._leaving(quota))
@@ -111,6 +112,9 @@ class Snapshots:
                     draft = await drafts.enter_async_context(copy)
                 except JaildError as error:
                     raise _too_large(snapshot, like, quota) if error.code == "workspace_full" else error from None
+                except FileNotFoundError:  # it has waited for its turn, and perhaps for room
+                    self._index.require_still(snapshot)
+                    raise
             yield draft
 
     async def _keep(self, draft: Image, enter: Callable[[int], Awaitable[list[int]]]) -> None:

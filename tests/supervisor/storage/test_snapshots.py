@@ -1,10 +1,13 @@
 """Snapshots, rollbacks and forks, as their user and the operator see them."""
 
+import fcntl
 import io
 import json
+import os
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +15,7 @@ from jaild.errors import JaildError
 from jaild.protocol import files
 from jaild.protocol import operations as op
 from tests.security.harness import Blocking, refusal, uid_of
-from tests.supervisor.helpers import ask, fails, leftovers, refused, succeeds, tar_of
+from tests.supervisor.helpers import ask, fails, leftovers, pieces, refused, succeeds, tar_of
 from tests.supervisor.owner import Owner
 from tests.support import Host, until
 
@@ -327,9 +330,6 @@ def test_what_is_deleted_during_a_backup_is_left_out_of_it(owner):
     async def write(data):
         packed.extend(data)
 
-    async def pieces():
-        yield bytes(packed)
-
     packed = bytearray()
     owner.fork("gone")
     with Blocking(owner.host) as root:
@@ -339,5 +339,76 @@ def test_what_is_deleted_during_a_backup_is_left_out_of_it(owner):
         owner.fork("gone")
         for saved in catalog.workspaces:
             root.back_up_image(saved, write)
-        root.restore(catalog, pieces(), replace=True)
+        root.restore(catalog, pieces(bytes(packed)), replace=True)
     assert (owner.snapshots(), owner.workspaces()) == ([], ["main"])
+
+
+@contextmanager
+def stalled(host, pool, request):
+    """A neighbour's request, which holds whatever it has taken until the block ends, as its image is locked."""
+
+    def is_waiting():
+        with suppress(OSError):
+            return any(os.readlink(fd) == str(image) for fd in Path(f"/proc/{host.process.pid}/fd").iterdir())
+
+    before, neighbour = images(host), Owner(host)
+    neighbour.sh("true")
+    (image,) = images(host) - before
+    neighbour.ask(op.StopSession)
+    with image.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        answer = pool.submit(request, neighbour)
+        until(is_waiting, "the request to wait for the image")
+        yield
+    answer.result()
+
+
+def backed_up(host):
+    """Returns what restores it."""
+
+    async def write(data):
+        packed.extend(data)
+
+    def restore():
+        with Blocking(host) as root:
+            root.restore(catalog, pieces(bytes(packed)), replace=True)
+
+    packed = bytearray()
+    with Blocking(host) as root:
+        catalog = root.back_up_index()
+        for saved in catalog.workspaces:
+            root.back_up_image(saved, write)
+    return restore
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("into", [None, "side"])
+def test_a_copy_that_waits_while_its_user_is_purged_says_so(into):
+    def back_up(neighbour):
+        with Blocking(host) as root:
+            (uid,) = (each.uid for each in root.back_up_index().workspaces if each.user == neighbour.user)
+        neighbour.ask(op.BackUpImage, uid=uid)
+
+    with Host(POLICY) as host, ThreadPoolExecutor() as pool:
+        (owner := Owner(host)).snapshot("kept")
+        with stalled(host, pool, back_up):
+            copy = pool.submit(refusal, owner.restore, "kept", into=into)
+            owner.sh("true")
+            owner.ask(op.PurgeUser)
+        assert copy.result() in ("conflict", "not_found") and not leftovers(host)
+
+
+@pytest.mark.long
+def test_a_snapshot_that_waits_for_a_backups_restore_sees_the_names_that_it_brought():
+    with Host(POLICY) as host, ThreadPoolExecutor() as pool:
+        (owner := Owner(host)).snapshot("kept")
+        restore = backed_up(host)
+        owner.ask(op.DeleteSnapshot, name="kept")
+        owner.job("read -t 60")
+        with stalled(host, pool, lambda neighbour: neighbour.ask(op.ResizeWorkspace, size=64 << 20)):
+            restored = pool.submit(restore)
+            until(lambda: not jails(owner), "the restore to stop the session")
+            snapshot = pool.submit(refusal, owner.snapshot, "kept")
+            jails(owner)
+        restored.result()
+        assert snapshot.result() == "conflict" and owner.snapshots() == ["kept"]
