@@ -8,7 +8,7 @@ import hmac
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jaild.errors import JaildError, quote
@@ -28,6 +28,10 @@ class Base:
     unwanted: list[str] = field(default_factory=list)  # the copy's folders that only the host knows to ignore
     beside_host: dict[str, str] = field(default_factory=dict)  # the workspace's versions in conflicts
     beside_guest: dict[str, str] = field(default_factory=dict)  # the host's
+    history: bool = True  # until the first --no-history
+
+    def include(self, globs: Iterable[str]) -> None:
+        self.globs = list(dict.fromkeys([*self.globs, *globs]))
 
     def agree(self, path: str, version: Version) -> None:
         self.stamps.pop(path, None)
@@ -84,7 +88,8 @@ class Bases:
         base = Base(**json.loads(self._loaded))
         if not set(base.origin) & set(self._origin):
             problem = f"{quote(self._remote.path)} is the copy of another folder of that name."
-            raise JaildError("conflict", f"{problem} Use that folder, another --user, or delete the copy first.")
+            cure = "Pass another --user for this one, or pull into that one and delete the copy with `jaild run -c`."
+            raise JaildError("conflict", f"{problem} {cure}")
         base.origin = self._origin
         self._tree.known = {path: (stamp, base.files[path]) for path, stamp in base.stamps.items()}
         self.stored_files = dict(base.files)

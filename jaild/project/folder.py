@@ -45,7 +45,7 @@ class Repository:
         else:
             inside = f"{folder}/".removeprefix(f"{top.rstrip('/')}/")
             # A repository that ignores the whole folder, as one in a home directory may, is not the project's.
-            if not inside or not (inside.startswith("/") or Git(top).ignored([inside[:-1]])):
+            if not inside or (inside[0] != "/" and (not Git(top).ignored([inside[:-1]]) or git("ls-files"))):
                 return cls(git, top, inside, git_dir, common_dir)
         return cls(borrowing(blank, folder), folder)
 

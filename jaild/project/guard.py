@@ -18,6 +18,7 @@ _NAMES_A_PROGRAM = re.compile(
     re.DOTALL,
 )
 _OF_A_REPOSITORY = ("config", "config.worktree", "commondir", "hooks")
+_MOST_LINKS = 40  # as in the kernel
 
 
 def is_plain(path: str) -> bool:
@@ -67,9 +68,9 @@ class Planted:
 
     def __init__(self, folder: Folder, tree: Tree) -> None:
         self._tree = tree
-        named = (path for each in folder.repositories.values() for path in _used_by(each))
-        spellings = (spelling for path in named for spelling in (os.path.normpath(path), os.path.realpath(path)))
-        self._used = {relative.lower() for path in spellings if (relative := folder.relative(path))}
+        named = [*_used_everywhere(), *(path for each in folder.repositories.values() for path in _used_by(each))]
+        reached = (step for path in named for step in _links_and_end(path))
+        self._used = {relative.lower() for path in reached if (relative := folder.relative(path))}
         self._ways = {folder[:-1] for path in self._used for folder in folders_above(path)}  # no link here
 
     def __contains__(self, path: str) -> bool:
@@ -84,6 +85,26 @@ class Planted:
 
     def _has_head(self, folder: str) -> bool:
         return self._tree.version(f"{folder}HEAD") is not None
+
+
+def _links_and_end(path: str) -> Iterator[str]:
+    """Each link that opening `path` follows, and then where it ends."""
+    here, names, links = os.getcwd() if path[:1] != "/" else "/", path.split("/"), 0
+    while names and links <= _MOST_LINKS:
+        if os.path.islink(step := os.path.normpath(os.path.join(here, names.pop(0)))):
+            yield step
+            here, names, links = "/", [*os.path.join(here, os.readlink(step)).split("/"), *names], links + 1
+        else:
+            here = step
+    yield here
+
+
+def _used_everywhere() -> Iterator[str]:
+    """These need not exist yet."""
+    yield from (os.path.join(folder, "git") for folder in os.get_exec_path())
+    yield os.path.expanduser("~/.gitconfig")
+    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    yield from (f"{settings}/git/{name}" for name in ("config", "ignore", "attributes"))
 
 
 def _used_by(repository: Repository) -> Iterator[str]:

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from jaild.errors import JaildError, quote
 from jaild.guest.runners.project.git import matching
-from jaild.guest.runners.project.tree import LINK, Tree, Version, file_version
+from jaild.guest.runners.project.tree import LINK, Tree, Version, alike_to_git, file_version
 from jaild.project import guard
 from jaild.project.base import Base
 from jaild.project.folder import folders_above
@@ -23,7 +23,8 @@ class Incoming:
         self._sides, self._remote = sides, sides.remote
         self.report = Report(sides.remote.path)
         self.base = self._load()
-        self._globs = [*self.base.globs, *sides.project.globs]
+        self.base.include(sides.project.globs)
+        self._globs = self.base.globs
         self.base.unwanted = unwanted = sorted(sides.folder.ignored(self.base.unwanted))
         with sides.project.metered("Comparing", None):
             quota = self._remote.session.disk_quota
@@ -52,9 +53,13 @@ class Incoming:
                 self.report.skip(path, "its folder is a file or a link")
             else:
                 found[path] = files.get(path), theirs.get(path)
-        for path in self._ignored({path for path in found if path not in self.listed}):
-            del found[path]
-        return found
+        ignored = self._ignored({path for path in found if path not in self.listed})
+        return {path: change for path, change in found.items() if not (path in ignored or self._yields(path, *change))}
+
+    def _yields(self, path: str, old: Version, new: Version) -> bool:
+        """Git gives a file that it rewrites the jail's umask. That is no edit to set against the person's."""
+        ours = self._sides.tree.version(path)
+        return ours not in (old, new) and (alike_to_git(new, old) or alike_to_git(new, ours))
 
     def _ignored(self, paths: set[str]) -> set[str]:
         """By the host's rules, of which the workspace knows only those in its own files."""

@@ -72,7 +72,8 @@ def _private_folder() -> str:
             folder = f"{home}/.local/state/jaild"
     os.makedirs(folder, 0o700, exist_ok=True)
     if (info := os.lstat(folder)).st_uid != os.geteuid() or info.st_mode & 0o022:
-        raise JaildError("not_allowed", f"{folder} is not this account's alone. Remove it, and run this again.")
+        cure = "Make it a real folder that this account owns, with mode 700, and run this again."
+        raise JaildError("not_allowed", f"{folder} is not this account's alone. {cure}")
     return folder
 
 

@@ -40,14 +40,15 @@ class Outgoing:
         self._objects: dict[str, str] = {}  # the host's file for each name in the stage
         self._texts = Texts()
 
-    def send(self, changes: dict[str, Change]) -> dict[str, str]:
+    def send(self, changes: dict[str, Change], with_history: bool) -> dict[str, str]:
         """Corrects `changes` to what was really sent, and returns the failures among them, as `Tree.settle` does."""
         infos = {path: self._tree.stat(path) for path, (_, new) in changes.items() if new}
         sizes = {path: info.st_size for path, info in infos.items() if info}
         with tempfile.TemporaryDirectory(prefix="jaild-") as scratch:
             self._require_room(sizes, [])  # before the history, which is slow to gather
-            with self._sides.project.metered("Gathering the history", None):
-                self._gather_histories(scratch)
+            if with_history:
+                with self._sides.project.metered("Gathering the history", None):
+                    self._gather_histories(scratch)
             if self._state.present and not (changes or self._histories):
                 return {}
             if object_sizes := list(map(os.path.getsize, self._objects.values())):
@@ -60,7 +61,7 @@ class Outgoing:
 
     def _gather_histories(self, scratch: str) -> None:
         repositories = self._sides.folder.repositories
-        prefixes = [prefix for prefix, each in repositories.items() if each.git_dir and self._sides.project.history]
+        prefixes = [prefix for prefix, each in repositories.items() if each.git_dir]
         for prefix, last in self._remote.each("tips", object, prefixes).items():
             before = None
             with suppress(msgspec.ValidationError):

@@ -52,8 +52,11 @@ class _Pull:
         if not (changes := self._incoming.changes()):
             return {}
         planted = Planted(self._sides.folder, self._tree)
+        going = {path.casefold() for path, (_, new) in changes.items() if new is None}
         for path, (old, new) in list(changes.items()):
-            if (ours := self._tree.version(path)) == new:
+            # Where case is ignored, the file here may be one that is about to go. `settle` looks again after that.
+            ours = None if old is None and path.casefold() in going else self._tree.version(path)
+            if ours == new:
                 self._base.agree(path, changes.pop(path)[1])
             elif path in planted:  # with no copy beside it, as some hooks run all that is in their folder
                 cure = "Read it with `jaild project diff`; then make the change on the host, or undo it in the copy."

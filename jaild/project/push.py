@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from jaild.errors import quote
 from jaild.guest.runners.project.git import matching
-from jaild.guest.runners.project.tree import Version, conflict_name, is_ours
+from jaild.guest.runners.project.tree import Version, alike_to_git, conflict_name, is_ours
 from jaild.project import guard
 from jaild.project.outgoing import Outgoing
 from jaild.project.sides import Change, Report, Sides, outdated_copies
@@ -26,11 +26,12 @@ class _Push:
 
     def run(self) -> Report:
         base = self._base
-        base.globs = list(dict.fromkeys([*base.globs, *self._sides.project.globs]))
+        base.include(self._sides.project.globs)
+        base.history &= self._sides.project.history
         with self._sides.project.metered("Comparing", None):
             changes = self._plan(ours := self._survey())
         changes |= outdated_copies(base.beside_guest, base, ours)
-        failed = Outgoing(self._sides, self._state, self._report).send(changes)
+        failed = Outgoing(self._sides, self._state, self._report).send(changes, base.history)
         for path, (old, new) in changes.items():
             if is_ours(path):
                 continue
@@ -77,6 +78,8 @@ class _Push:
                 continue
             if theirs == new or (path not in ours and self._tree.version(path)):  # alike, or ignored by now
                 self._base.agree(path, changes.pop(path)[1])
+            elif alike_to_git(theirs, old) or alike_to_git(theirs, new):
+                changes[path] = theirs, new
             elif self._base.beside_guest.get(path) == new:
                 self._conflict(path, changes.pop(path)[1])
         return changes
@@ -86,5 +89,5 @@ class _Push:
         if ours:
             self._base.beside_guest[path] = ours
             kept = f"Both are kept: in the workspace, the host's version is {quote(conflict_name(path, ours))}."
-        cure = "It ends once the two are alike, or the person has merged them after a pull."
+        cure = "To end it, make the two alike, or run `jaild project pull` on the host and merge them there."
         self._report.problems.append(f"conflict: {quote(path)} changed on both sides. {kept} {cure}")

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from jaild.errors import JaildError
+from jaild.guest.runners.project.tree import Tree
 from tests.project.folders import Pair, commit, contents, fill, git
 
 ODD = ["with space", "-dash", "new\nline", 'quo"te\\', ":(top)magic", "*", "é/ü", "caf\udce9", "n" * 255]
@@ -129,3 +130,43 @@ def test_a_pull_after_a_rollback_or_from_a_fork_leaves_the_persons_later_edits(p
     assert contents(pair.folder) == {"app": "fix", "pushed": "host", "added": "host", "edited": "host"}
     assert "conflict: 'app'" in pair.pull().problems[0]
     assert pair.push(workspace="fork").changed.keys() == {"pushed", "added", "edited"}
+
+
+@pytest.mark.long
+def test_what_a_pull_included_is_remembered_and_outlives_the_next_push(pair):
+    pair.begin({".gitignore": "dist"}).sh("mkdir dist; echo one > dist/app.js")
+    assert pair.pull("dist").changed.keys() == {"dist/app.js"}
+    assert not pair.push().changed and "dist/app.js" in pair.copied()
+    pair.sh("echo two > dist/more.js")
+    assert pair.pull().changed.keys() == {"dist/more.js"}
+
+
+@pytest.mark.long
+def test_a_file_that_git_only_rewrote_in_the_copy_yields_to_an_edit_on_the_host(pair):
+    """Git makes each file anew under the jail's umask, which need not be the person's."""
+    fill(pair.folder, dict.fromkeys(["edited", "alike", "deleted", "tool"], "base"))
+    for each in pair.folder.iterdir():
+        each.chmod(0o664)
+    commit(pair.folder)
+    pair.push()
+    pair.sh("rm *; git checkout --quiet .; printf both > alike; chmod +x tool")
+    fill(pair.folder, {"edited": "host", "alike": "both", "tool": "host"})
+    (pair.folder / "deleted").unlink()
+    for action in (pair.pull, pair.push):
+        (problem,) = action().problems
+        assert "conflict: 'tool'" in problem
+    assert pair.sh("cat edited; stat -c %a alike; test ! -e deleted") == "host664\n"
+
+
+@pytest.mark.long
+def test_a_rename_that_changes_only_the_case_loses_nothing_where_case_is_ignored(pair, monkeypatch):
+    """As in a folder that macOS or Windows shares."""
+
+    def ignoring_case(tree, path, **options):
+        folder, name = parent(tree, path, **options)
+        return folder, {each.lower(): each for each in os.listdir(folder)}.get(name.lower(), name)
+
+    pair.begin({"readme": "text"}).sh("mv readme README")
+    parent = Tree.parent
+    monkeypatch.setattr(Tree, "parent", ignoring_case)
+    assert not pair.pull().problems and contents(pair.folder) == {"README": "text"}

@@ -94,3 +94,42 @@ def test_every_kind_of_checkout_works_as_a_repository(pair, tmp_path, kind):
     assert not pair.push().notes
     assert pair.sh(f"git status --short; cd {where}; git log --all --format=%s; echo new | tee .env > b") == log
     assert pair.pull().changed.keys() == {f"{where}/b".removeprefix("./")}
+
+
+@pytest.mark.long
+def test_a_history_that_was_left_out_stays_out(pair):
+    fill(pair.folder, {"a": "1"})
+    commit(pair.folder)
+    pair.push(history=False)
+    pair.push()
+    assert pair.sh("ls -A") == "a\n"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lock", ["index.lock", "HEAD.lock"])
+def test_the_copy_catches_up_after_its_git_was_busy(pair, lock):
+    fill(pair.folder, {"a": "1"})
+    commit(pair.folder, "first")
+    pair.push()
+    pair.sh(f"touch .git/{lock}")
+    git(pair.folder, "switch", "--create", "topic")
+    fill(pair.folder, {"a": "2"})
+    commit(pair.folder, "second")
+    assert "not updated" in pair.push().notes[0]
+    pair.sh(f"rm .git/{lock}")
+    fill(pair.folder, {"a": "3"})
+    commit(pair.folder, "third")
+    assert not pair.push().notes
+    look = "git status --short --branch; git log -1 --format=%s; git log -1 --format=%s host/topic"
+    assert pair.sh(look) == "## topic\nthird\nthird\n"
+
+
+@pytest.mark.long
+def test_a_folder_that_its_repository_ignores_is_a_plain_one_unless_it_is_tracked(pair, tmp_path):
+    fill(tmp_path, {".gitignore": "shop\n.env", "shop/a": "1"})
+    commit(tmp_path)
+    assert pair.push().changed.keys() == {"a"}
+    git(tmp_path, "add", "--force", "shop/a")
+    fill(pair.folder, {".env": "SECRET"})
+    pair.push()
+    assert pair.copied() == {"a"}

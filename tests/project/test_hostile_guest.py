@@ -61,6 +61,27 @@ def test_nothing_arrives_that_git_on_the_host_would_run(pair):
     assert not (pair.folder / "sub").exists() and not (pair.folder / "tools/.git").exists()
 
 
+@pytest.mark.long
+def test_nothing_arrives_that_would_be_taken_for_git_or_its_settings(pair, monkeypatch):
+    fill(pair.folder, {"real/check": "ok"})
+    (pair.folder / "scripts").symlink_to("real")
+    commit(pair.folder)
+    (pair.folder / ".git/hooks/pre-commit").symlink_to("../../scripts/check")
+    pair.push()
+    pair.sh("rm scripts; mkdir bin git scripts; touch bin/git bin/fine git/config git/ignore scripts/check")
+    monkeypatch.setenv("PATH", f"{pair.folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(pair.folder))
+    assert pair.pull().changed.keys() == {"bin/fine"}
+
+
+@pytest.mark.long
+def test_a_file_in_place_of_an_ignored_folder_takes_nothing_from_a_repository_in_it(pair):
+    git(pair.folder, "init", "vendor/lib")
+    before = set((pair.folder / "vendor").rglob("*"))
+    pair.begin({".gitignore": "vendor/"}).sh("touch vendor")
+    assert "conflict" in pair.pull().problems[0] and set((pair.folder / "vendor").rglob("*")) == before
+
+
 @pytest.mark.parametrize(
     "attempt", [": > .gitignore", "rm .gitignore", "ln -sf sub/a .gitignore", "echo '!*' > sub/.gitignore"]
 )

@@ -97,6 +97,6 @@ def test_client_config_passes_the_flags_on_with_a_full_path(pair):
 
 @pytest.mark.long
 @pytest.mark.parametrize("command", [["mcp"], ["client-config", "cursor"]])
-def test_a_missing_project_is_refused_at_the_start(host, command):
+def test_a_missing_project_is_refused_at_the_start(host, command, tmp_path):
     assert "needs a project" in host.cli(*command, "--write-back").stderr
-    assert "is not a folder" in host.cli(*command, "--project", "/nonexistent").stderr
+    assert "is not a folder" in host.cli(*command, "--project", tmp_path / "missing").stderr

@@ -9,6 +9,7 @@ from typing import Any
 from .git import Git, GitError
 
 _RECORD = ".git/jaild-host.json"
+_BRANCH, _MIRROR = "refs/heads/", "refs/remotes/host/"
 
 Tips = dict[str, Any]  # as project.history.Tips
 
@@ -35,10 +36,13 @@ def adopt(folder: str, objects: str, tips: Tips) -> None:
             shallow.writelines(f"{commit}\n" for commit in tips["shallow"])
     try:
         _follow(git, before, tips)
-    except GitError:  # objects may be missing, so the next push sends them all
-        with suppress(FileNotFoundError):
-            os.unlink(f"{folder}/{_RECORD}")
+    except GitError:
+        _record(folder, before | {"source": None})  # objects may be missing, so the next push sends them all
         raise
+    _record(folder, tips)
+
+
+def _record(folder: str, tips: Tips) -> None:
     with open(f"{folder}/{_RECORD}", "w") as file:
         json.dump(tips, file)
 
@@ -53,27 +57,30 @@ def _move_objects(source: str, destination: str) -> None:
 
 
 def _follow(git: Git, before: Tips, tips: Tips) -> None:
-    """A ref that the agent has not moved follows the host's. Every branch of the host's is also host/NAME."""
+    """A ref that the agent has not moved follows the host's. Every branch of the host's is also host/NAME.
+
+    The two move in one step, so a branch is unmoved while they agree, however far an earlier attempt got.
+    """
     lines = git.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
     own = dict(line.split(" ") for line in lines if line)
     commit = git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1))
     head = git.text("symbolic-ref", "--quiet", "HEAD", fine=(0, 1)) or commit
-    follows = not commit or (head == before["head"] and commit == before["refs"].get(head, head))
-    old, new = _with_mirrors(before["refs"]), _with_mirrors(tips["refs"])
+    old = {ref: each for ref, each in before["refs"].items() if not ref.startswith((_BRANCH, _MIRROR))}
+    old |= _renamed(own, _MIRROR, _MIRROR) | _renamed(own, _MIRROR, _BRANCH)
+    new = tips["refs"] | _renamed(tips["refs"], _BRANCH, _MIRROR)
+    follows = not commit or (head in (before["head"], tips["head"]) and commit == old.get(head, head))
     unmoved = [ref for ref in old | new if own.get(ref) == old.get(ref) != new.get(ref) and (follows or ref != head)]
+    target: str = (new if tips["head"] in unmoved else own).get(tips["head"]) or tips["head"]
+    if follows and target != commit and not target.startswith("refs/"):
+        git("read-tree", "--reset", "-i", target)
     # In two steps, as git cannot swap `a` for `a/b` in one.
     git("update-ref", "--stdin", given=os.fsencode("".join(f"delete {ref}\n" for ref in unmoved if ref not in new)))
     git("update-ref", "--stdin", given=os.fsencode("".join(f"update {r} {new[r]}\n" for r in unmoved if r in new)))
-    if not follows:
-        return
-    if tips["head"].startswith("refs/"):
+    if follows and tips["head"].startswith("refs/"):
         git("symbolic-ref", "HEAD", tips["head"])
-    else:
+    elif follows:
         git("update-ref", "--no-deref", "HEAD", tips["head"])
-    if git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)) not in ("", commit):
-        git("read-tree", "--reset", "-i", "HEAD")
 
 
-def _with_mirrors(refs: dict[str, str]) -> dict[str, str]:
-    branches = {ref.removeprefix("refs/heads/"): commit for ref, commit in refs.items() if ref[:11] == "refs/heads/"}
-    return refs | {f"refs/remotes/host/{branch}": commit for branch, commit in branches.items()}
+def _renamed(refs: dict[str, str], prefix: str, other: str) -> dict[str, str]:
+    return {other + ref.removeprefix(prefix): commit for ref, commit in refs.items() if ref.startswith(prefix)}

@@ -43,6 +43,13 @@ def file_version(mode: str, digest: "hashlib._Hash") -> str:
     return f"{mode} {digest.hexdigest()[:32]}"
 
 
+def alike_to_git(one: Version, other: Version) -> bool:
+    """Whether both are files that differ at most in the bits of the mode which git leaves to the umask."""
+    if not (one and other and one[0].isdigit() and other[0].isdigit()):
+        return False
+    return one[3:] == other[3:] and (one[0] in "57") == (other[0] in "57")
+
+
 def is_ours(path: str) -> bool:
     return ".jaild-" in path and bool(_OURS.search(path))
 
@@ -240,6 +247,8 @@ class Tree:
             return
         if (info := self.stat(path)) and stat.S_ISDIR(info.st_mode):
             folder, name = self.parent(path)
+            if any(files for _, _, files, _ in os.fwalk(name, dir_fd=folder)):  # then its empty folders stay too
+                raise IsADirectoryError
             for _, names, _, below in os.fwalk(name, topdown=False, dir_fd=folder):
                 for each in names:
                     os.rmdir(each, dir_fd=below)
