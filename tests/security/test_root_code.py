@@ -7,6 +7,7 @@ from collections import defaultdict
 
 import pytest
 
+from tests.egress.api import write_secret
 from tests.security.harness import Blocking, Edit, altered_jaild
 from tests.support import Host
 
@@ -19,6 +20,7 @@ PINNED = {
     "jaild.supervisor.storage.guard": ({"msgspec"}, {"supervisor", *SHARED}),
     "jaild.supervisor.cgroups.scope_agent": ({"msgspec", "pystemd", "lxml"}, {"supervisor", *SHARED}),
     "jaild.egress.relay": ({"msgspec", "python-prctl", *TRIO}, {"egress", "policy", *SHARED}),
+    "jaild.egress.issuer": ({"msgspec", "python-prctl"}, {"egress", "policy", *SHARED}),
 }
 RECORDER = """
 import os, sys
@@ -37,7 +39,8 @@ def loaded(tmp_path_factory):
     """Every import that each process makes as root, in a service that is put to use."""
     folder = tmp_path_factory.mktemp("recorded")
     command = altered_jaild(folder, [Edit("__init__.py", "\n__version__", RECORDER.format(log=str(folder / "log")))])
-    with Host(command=command) as host, Blocking(host) as client:
+    secret = f'secrets.KEY = {{ file = "{write_secret(folder / "key", "a value")}", hosts = ["b.test:443"] }}'
+    with Host(f'network.allow = ["b.test:443"]\n{secret}', command=command) as host, Blocking(host) as client:
         assert "blocked" in client.run("getent hosts a.test").notes[0]
         assert client.languages() and client.audit() and client.metrics()
         assert host.cli("backup", folder / "backup").returncode == host.cli("policy", "reload").returncode == 0
