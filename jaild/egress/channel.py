@@ -33,32 +33,39 @@ class JailChannel:
                         file.seek(0)
                         return msgspec.msgpack.decode(file.read(), type=messages.Keyring), []
                 sockets = [trio.socket.from_stdlib_socket(socket.socket(fileno=fd)) for fd in fds]
-                if not isinstance(message, messages.Sockets):
+                if not isinstance(message, messages.Answer):
                     return message, sockets
                 self._answers.send_nowait((message.errno, sockets))
-        self._answers.close()
         return None
+
+    def stop_answering(self) -> None:
+        """Once nobody calls `receive` any more."""
+        self._answers.close()
 
     async def ask(self, request: messages.Listen | messages.Dial) -> list[SocketType]:
         """Have the supervisor make sockets in a jail, which the relay cannot enter. Raises OSError."""
-        async with self._asking:
-            await self._send(request)
-            try:
-                error, sockets = await self._answered.receive()
-            except trio.EndOfChannel:
-                error, sockets = errno.ESRCH, []
+        error, sockets = await self._answer_to(request)
         if not sockets:
             error = error or errno.EMFILE  # the kernel drops descriptors that don't fit
             raise OSError(error, os.strerror(error))
         return sockets
 
+    async def recorded(self, secret: str, host: str, port: int) -> bool:
+        """Whether the audit log has this use. It takes none from a jail that has ended."""
+        error, _ = await self._answer_to(messages.Used(secret, host, port))
+        return not error
+
+    async def _answer_to(self, request: messages.ToSupervisor) -> tuple[int, list[SocketType]]:
+        async with self._asking:
+            with trio.CancelScope(shield=True), suppress(trio.EndOfChannel):  # or the next to ask would get this answer
+                await self._send(request)
+                return await self._answered.receive()
+        return errno.ESRCH, []
+
     async def note(self, text: str) -> None:
         if text not in self._noted and len(self._noted) <= messages.MAX_NOTES:
             self._noted.add(text)
             await self._send(messages.Note(text[: messages.MAX_NOTE]))
-
-    async def used(self, secret: str, host: str, port: int) -> None:
-        await self._send(messages.Used(secret, host, port))
 
     async def flushed(self) -> None:
         self._noted.clear()

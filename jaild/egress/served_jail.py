@@ -41,18 +41,24 @@ class ServedJail:
         """Returns when the jail has ended and all its sockets are closed."""
         async with trio.open_nursery() as self._connections:
             async with trio.open_nursery() as self._doors:
-                while order := await self._channel.receive():
-                    match order:
-                        case Door() as door, [end]:
-                            self._doors.start_soon(self._serve_door, door, end)
-                        case Keyring() as keyring, _:
-                            self._interceptor.take(keyring)
-                        case Flush(), _:
-                            self._doors.start_soon(self._flush)
+                try:
+                    await self._obey()
+                finally:
+                    self._channel.stop_answering()
                 self._doors.cancel_scope.cancel()
             if self._policy.database:
                 await self._canceller.deliver(self._upstream, *self._policy.database)
             self._connections.cancel_scope.relative_deadline = _DRAIN_SECONDS
+
+    async def _obey(self) -> None:
+        while order := await self._channel.receive():
+            match order:
+                case Door() as door, [end]:
+                    self._doors.start_soon(self._serve_door, door, end)
+                case Keyring() as keyring, _:
+                    self._interceptor.take(keyring)
+                case Flush(), _:
+                    self._doors.start_soon(self._flush)
 
     async def _serve_door(self, door: Door, end: SocketType) -> None:
         with end:

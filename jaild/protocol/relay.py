@@ -52,8 +52,8 @@ class Door(Struct, tag=True):
     kind: DoorKind
 
 
-class Sockets(Struct, tag=True):
-    """To the relay: the answer to `Listen` or `Dial`, with the sockets or an errno."""
+class Answer(Struct, tag=True):
+    """To the relay: the answer to `Listen`, `Dial` or `Used`, with any sockets or an errno."""
 
     errno: int = 0
 
@@ -82,7 +82,7 @@ class Note(Struct, tag=True):
 
 
 class Used(Struct, tag=True):
-    """To the supervisor, for the audit log: this secret is about to go to this host."""
+    """To the supervisor, for the audit log: this secret will go to this host once there is an answer."""
 
     secret: str
     host: str
@@ -93,5 +93,5 @@ class Flushed(Struct, tag=True):
     """To the supervisor: the answer to `Flush`."""
 
 
-ToRelay = Keys | Door | Sockets | Flush
+ToRelay = Keys | Door | Answer | Flush
 ToSupervisor = Listen | Dial | Note | Used | Flushed

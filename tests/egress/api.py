@@ -30,6 +30,10 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def finish(self):
+        super().finish()
+        self.server.ended.append(getattr(self, "path", ""))
+
     def do_GET(self):
         self.server.seen.append(f"{self.requestline}\n{self.headers}")
         self.said = self.headers.get("Authorization", "").encode()
@@ -131,6 +135,11 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             assert self.server.next.acquire(timeout=20)
         self.chunk(b"")
 
+    def at_held(self):
+        """Answered once the test lets it be."""
+        assert self.server.next.acquire(timeout=20)
+        self.reply(b"")
+
     def at_next(self):
         self.server.next.release()
         self.reply(b"")
@@ -167,7 +176,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 def api(directory, certificate, key):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=directory))
-    server.key, server.next = key, threading.Semaphore(0)
+    server.key, server.next, server.ended = key, threading.Semaphore(0), []
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)

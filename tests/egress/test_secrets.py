@@ -211,6 +211,7 @@ def test_a_reload_rotates_a_value_on_a_kept_connection_and_can_take_it_back(serv
     mcp.python("print(ask('/check'), ask('/port') == port)", context="c").prints("yes\n True\n")
     service.use_policy(server.policy.partition("[secrets")[0])
     mcp.python("print(ask('/check'), ask('/port') == port)", context="c").prints("no\n True\n")
+    mcp.python("kept.close(); print(ask('/check'))", context="c").prints("no\n\n")
 
 
 def test_a_running_jail_keeps_its_trust_and_placeholder_through_a_reload_and_a_new_relay(service, mcp, server):
@@ -235,6 +236,26 @@ def test_the_audit_log_says_which_secret_went_to_which_host(service, mcp, server
     mcp.sh(f"curl -sS {server.url}/check; {CURL} {server.url}/check {server.url}/check").prints("no\nyes\nyes\n")
     [entry] = json.loads(service.host.cli("audit", "--json", "--user", mcp.user, "--event", "secret_use").stdout)
     assert (entry["secret"], entry["host"]) == ("TOKEN", f"api.test:{server.port}")
+
+
+def test_a_request_that_outlives_its_jail_cannot_take_a_secret_past_the_audit_log(mcp, server):
+    head = f"HTTP/1.1\r\nHost: api.test:{server.port}\r\n"
+    requests = f"GET /held {head}\r\nGET /check/late {head}Authorization: Bearer TOKEN\r\n\r\n"
+    code = f"""
+tls = ssl.create_default_context().wrap_socket(socket.socket(), server_hostname="api.test")
+tls.connect(("api.test", {server.port}))
+tls.sendall({requests!r}.replace("TOKEN", token).encode())
+tls.settimeout(0.2)
+try:
+    tls.recv(1)  # or the session tickets, left unread, would reset the connection
+except TimeoutError:
+    pass
+"""
+    mcp.python(RAW.format(port=server.port) + code).prints("")
+    until(lambda: server.seen)
+    server.next.release()
+    until(lambda: {"/held", "/check/late"} & {*server.ended})
+    assert KEY not in "".join(server.seen)
 
 
 @pytest.mark.long
@@ -302,11 +323,12 @@ def test_a_jail_forked_from_a_template_uses_a_secret(server):
     code = f"""
 import os, requests
 print("python_template" in open("/proc/self/cmdline").read())
-print(requests.get("{server.url}/check", auth=("me", os.environ["TOKEN"])).text, end="")
+print(requests.get("{server.url}/check", auth=("me", os.getenv("TOKEN"))).text, end="")
 """
     with Host('extends = "batch"\n' + server.policy) as host:
         for _ in range(2):
             host.mcp().python(code).prints("True\nyes\n")
+            host.mcp().call("eval_code", language="python", code=code).has(stdout="True\nyes\n")
             assert host.cli("policy", "reload").returncode == 0
 
 

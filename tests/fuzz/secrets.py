@@ -1,5 +1,6 @@
 """The relay's HTTP, between a guest and a server that each send any bytes, a few at a time."""
 
+import base64
 import gzip
 from contextlib import suppress
 
@@ -8,7 +9,8 @@ import trio
 import trio.testing
 
 from jaild.egress.secrets.conversation import Conversation
-from jaild.egress.secrets.scrubber import spellings_of
+from jaild.egress.secrets.scrubber import Scrubber, spellings_of
+from jaild.egress.secrets.turns import Turns
 from jaild.policy.network import Rule
 from jaild.policy.secrets import Grant
 
@@ -35,8 +37,15 @@ RESPONSES = [
 ]
 
 
-class _Host:
+def new_turns():
+    return Turns(trio.Lock())
+
+
+class Host:
     name, port = "api.test", 443
+
+    def __init__(self):
+        self.notes = []
 
     def grants(self):
         return [_GRANT]
@@ -49,6 +58,7 @@ class _Host:
 
     async def note(self, text):
         assert VALUE.decode() not in text
+        self.notes.append(text)
 
 
 class _Peer(trio.abc.Stream):
@@ -79,7 +89,7 @@ def _converse(request, response):
 
     async def run():
         with trio.fail_after(1000):
-            await Conversation(guest, server, _Host(), trio.Lock()).run()
+            await Conversation(guest, server, Host(), new_turns()).run()
 
     trio.run(run, clock=trio.testing.MockClock(autojump_threshold=0))
     return guest.received, server.received
@@ -109,3 +119,22 @@ def server_responses(data):
         while isinstance(event := guest.next_event(), h11.InformationalResponse | h11.Response | h11.Data):
             body += getattr(event, "data", b"")
     assert VALUE not in received and VALUE not in body
+
+
+STREAMS = [
+    b"\x03\x85\x01\x07a %s\nb%s" % (VALUE, VALUE.hex().encode()),
+    b"\x90\x02\x81\x30" + base64.b64encode(b"a" + VALUE * 2) + VALUE[:9] + VALUE.upper(),
+]
+
+
+def scrubbed_streams(data):
+    """The first bytes say where the rest is cut, and where its sender pauses."""
+    cuts, text, spellings = data[:4], data[4:], spellings_of(VALUE, PLACEHOLDER)
+    scrubber, rest, out = Scrubber(spellings, same_length=True), text, b""
+    for cut in cuts * 8:
+        size = cut & 0x7F
+        out, rest = out + scrubber.feed(rest[:size]) + (scrubber.pause() if cut & 0x80 else b""), rest[size:]
+    out += scrubber.whole(rest)
+    assert not any(each in out.lower() for each in spellings)
+    assert all(shown in (sent, ord("*")) for shown, sent in zip(out, text, strict=True))
+    assert out == text or any(each in text.lower() for each in spellings)

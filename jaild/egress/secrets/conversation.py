@@ -3,7 +3,7 @@
 h11's errors quote what it read or was given, so none of their text may reach a note or a log.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -13,15 +13,16 @@ from trio.abc import Stream
 from wsproto.frame_protocol import ParseFailed
 
 from jaild.egress.secrets.requests import Refused, rewrite
-from jaild.egress.secrets.responses import Frames, Head, Inflater, Unsearchable, begins_a_frame, scrubbed_headers
+from jaild.egress.secrets.responses import Frames, Head, Inflater, Unsearchable, scrubbed_headers
 from jaild.egress.secrets.scrubber import Scrubber, Spellings
+from jaild.egress.secrets.turns import Turns
 from jaild.policy.secrets import Grant
 
 BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 MAX_HEAD = 64 << 10
 MAX_GATHERED = 256 << 10
 _GATHER_SECONDS = 0.1
-_PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 0.02, 0.5
+_PAUSE_SECONDS = 0.5
 _READ = 64 << 10
 _REQUEST_LINE = b"http/"
 
@@ -39,17 +40,16 @@ class Host(Protocol):
 class _Side:
     """What is written waits for `flush`, so that a short message is one TLS record."""
 
-    def __init__(self, stream: Stream, role: type[h11.CLIENT | h11.SERVER], turn: trio.Lock) -> None:
-        self.stream, self.http, self._turn = stream, h11.Connection(role, MAX_HEAD), turn
+    def __init__(self, stream: Stream, role: type[h11.CLIENT | h11.SERVER], turns: Turns) -> None:
+        self.stream, self.http, self._turns = stream, h11.Connection(role, MAX_HEAD), turns
         self.out = bytearray()
 
+    def next_event(self) -> h11.Event | type[h11.NEED_DATA | h11.PAUSED]:
+        with self._turns.charged():
+            return self.http.next_event()
+
     async def read(self) -> bytes:
-        data = await self.stream.receive_some(_READ)
-        if len(data) > 4096:  # a jail's transfers take turns, so that opening many takes no time from other jails
-            with trio.CancelScope(shield=True):
-                async with self._turn:
-                    await trio.lowlevel.checkpoint()
-        return bytes(data)
+        return bytes(await self.stream.receive_some(_READ))
 
     async def fill(self) -> None:
         self.http.receive_data(await self.read())
@@ -64,9 +64,11 @@ class _Side:
 
 
 class Conversation:
-    def __init__(self, guest: Stream, server: Stream, host: Host, turn: trio.Lock) -> None:
-        self._guest, self._server, self._host = _Side(guest, h11.SERVER, turn), _Side(server, h11.CLIENT, turn), host
+    def __init__(self, guest: Stream, server: Stream, host: Host, turns: Turns) -> None:
+        self._guest, self._server = _Side(guest, h11.SERVER, turns), _Side(server, h11.CLIENT, turns)
+        self._host, self._turns = host, turns
         self._spellings: Spellings = {}
+        self._scrubber = Scrubber({})  # the response's
         self._method = b""
         self._last = False  # no further request may go to the server
         self._moved = trio.Event()  # an exchange has ended, or become a WebSocket
@@ -116,13 +118,16 @@ class Conversation:
 
     async def _carry_requests(self) -> None:
         guest, server, tail = self._guest, self._server, b""
-        while guest.http.their_state is not h11.SWITCHED_PROTOCOL:
+        while True:
+            await self._turns.wait()
+            if guest.http.their_state is h11.SWITCHED_PROTOCOL:
+                break
             if guest.http.their_state is h11.MUST_CLOSE:  # a further request goes unanswered, as the response says
                 await self._flush_to_server()
                 while await guest.read():
-                    pass
+                    await self._turns.wait()
                 return
-            match event := guest.http.next_event():
+            match event := guest.next_event():
                 case h11.Request():
                     await self._begin(event)
                 case h11.Data():
@@ -149,6 +154,7 @@ class Conversation:
                     await guest.fill()
         data = guest.http.trailing_data[0] or await guest.read()
         while data:
+            await self._turns.wait()
             await server.stream.send_all(data)
             data = await guest.read()
 
@@ -156,6 +162,7 @@ class Conversation:
         host, self._method = self._host, request.method
         new = rewrite(request, host.grants(), host.name, host.port)
         self._spellings = host.spellings() | new.spellings
+        self._scrubber = Scrubber(self._spellings)
         self._last |= new.misdirected
         for text in new.notes:
             await host.note(text)
@@ -186,11 +193,12 @@ class Conversation:
         """Returns whether another may follow."""
         guest, server = self._guest, self._server
         while True:
+            await self._turns.wait()
             asked = server.http.our_state is not h11.IDLE and server.http.their_state is h11.SEND_RESPONSE
             data, closed = server.http.trailing_data
             if (data and not asked) or (closed and not data):  # as when a kept connection times out: clients try again
                 return False
-            head = server.http.next_event() if asked else None
+            head = server.next_event() if asked else None
             if isinstance(head, h11.Response):
                 break
             if not isinstance(head, h11.InformationalResponse):
@@ -198,54 +206,51 @@ class Conversation:
                 continue
             if any(name == b"sec-websocket-extensions" for name, _ in head.headers):
                 raise Unsearchable
-            self._write_head(head, scrubbed_headers(head, self._spellings, set()))
-            await guest.flush()
+            self._write_head(head, scrubbed_headers(head, self._scrubber, set()))
+            await self._flush_to_guest()
             if head.status_code == 101:
-                await self._carry_upgraded()
+                await self._carry_frames()
                 return False
         await self._carry_body(head)
-        if closing := guest.http.our_state is h11.MUST_CLOSE or self._last:
-            self._last = True
-        else:
-            self._next_exchange()
-        await guest.flush()
+        self._last = closing = self._last or guest.http.our_state is h11.MUST_CLOSE
+        await self._flush_to_guest()
+        self._next_exchange()
         return not closing
 
     def _write_head(self, head: Head, headers: list[tuple[bytes, bytes]]) -> None:
-        reason = Scrubber(self._spellings).whole(head.reason)
+        reason = self._scrubber.whole(head.reason)
         self._guest.write(type(head)(status_code=head.status_code, reason=reason, headers=headers))
 
     async def _carry_body(self, head: h11.Response) -> None:
-        guest, server, present = self._guest, self._server, dict(head.headers)
+        guest, server, scrubber, present = self._guest, self._server, self._scrubber, dict(head.headers)
         empty = self._method == b"HEAD" or head.status_code in (204, 304)
         chunked, length = b"transfer-encoding" in present, present.get(b"content-length")
         inflater, without = Inflater(() if empty else head.headers), {b"alt-svc", b"trailer"}
         if inflater.active or chunked:
             without, length = without | {b"content-length"}, None
-        headers = scrubbed_headers(
-            head, self._spellings, without | ({b"content-encoding"} if inflater.active else set())
-        )
+        headers = scrubbed_headers(head, scrubber, without | ({b"content-encoding"} if inflater.active else set()))
         if self._last or head.http_version < b"1.1" or not (empty or chunked or b"content-length" in present):
             headers.append((b"Connection", b"close"))
-        scrubber, start = Scrubber(self._spellings, same_length=length is not None), b""
-        if length is not None and not empty and int(length) <= MAX_GATHERED:
-            start = await self._gather(int(length))
-            if len(start) == int(length):  # so its length is still free to change
-                start, scrubber = Scrubber(self._spellings).whole(start), Scrubber({})
-                headers = [
-                    (name, b"%d" % len(start) if name.lower() == b"content-length" else value)
-                    for name, value in headers
-                ]
-        self._write_head(head, headers)
-        self._write_data(scrubber.feed(start))
-        while not isinstance(event := server.http.next_event(), h11.EndOfMessage):
-            if isinstance(event, h11.Data):
-                for piece in inflater.pieces(bytes(event.data)):
-                    self._write_data(scrubber.feed(piece))
-                    if len(guest.out) >= _READ:
-                        await guest.flush()
+        start = b"" if length is None or empty or int(length) > MAX_GATHERED else await self._gather(int(length))
+        if start and len(start) == int(length or 0):  # so its length is still free to change
+            body = scrubber.whole(start)
+            size = b"%d" % len(body)
+            self._write_head(head, [(key, size if key.lower() == b"content-length" else old) for key, old in headers])
+        else:
+            self._write_head(head, headers)
+            scrubber.same_length = length is not None
+            body = scrubber.feed(start)
+        self._write_data(body)
+        while not isinstance(event := server.next_event(), h11.EndOfMessage):
+            if not isinstance(event, h11.Data):
+                await self._read_on()
+                await self._turns.wait()
                 continue
-            server.http.receive_data(await self._read_past(scrubber, self._write_data))
+            for piece in inflater.pieces(bytes(event.data)):
+                self._write_data(scrubber.feed(piece))
+                if len(guest.out) >= _READ:
+                    await self._flush_to_guest()
+                await self._turns.wait()
         inflater.finish()
         self._write_data(scrubber.whole(b""))
         guest.write(h11.EndOfMessage())
@@ -255,41 +260,41 @@ class Conversation:
         body = bytearray()
         with trio.move_on_after(_GATHER_SECONDS):
             while len(body) < length:
-                if isinstance(event := self._server.http.next_event(), h11.Data):
+                if isinstance(event := self._server.next_event(), h11.Data):
                     body += event.data
                 else:
                     await self._server.fill()
+                    await self._turns.wait()
         return bytes(body)
 
     def _write_data(self, data: bytes) -> None:
         if data:  # an empty chunk would end the body
             self._guest.write(h11.Data(data))
 
-    async def _read_past(self, scrubber: Scrubber, write: Callable[[bytes], None]) -> bytes:
-        """The server's next bytes. While none come, the guest gets more and more of what was held back."""
-        for seconds, release in ((_PAUSE_SECONDS, scrubber.pause), (_LONG_PAUSE_SECONDS, scrubber.long_pause)):
-            if scrubber.waiting:
-                await self._guest.flush()
-                with trio.move_on_after(seconds):
-                    return await self._server.read()
-                write(release())
-        await self._guest.flush()
-        return await self._server.read()
+    async def _read_on(self) -> None:
+        """A stream that falls silent may be waiting for the guest, which then gets what was held back."""
+        await self._flush_to_guest()
+        if self._scrubber.waiting and not self._scrubber.same_length:
+            with trio.move_on_after(_PAUSE_SECONDS):
+                await self._server.fill()
+                return
+            self._write_data(self._scrubber.pause())
+            await self._flush_to_guest()
+        await self._server.fill()
 
-    async def _carry_upgraded(self) -> None:
-        guest, server = self._guest, self._server
+    async def _flush_to_guest(self) -> None:
+        if self._scrubber.changed:
+            self._scrubber.changed = False
+            await self._host.note("repeated a secret, so its response has the placeholder or stars in that place.")
+        await self._guest.flush()
+
+    async def _carry_frames(self) -> None:
         self._moved.set()
-        data = server.http.trailing_data[0] or await server.read()
-        if data and begins_a_frame(data):
-            frames = Frames(self._spellings)
-            while data:
-                guest.out += frames.feed(data)
-                await guest.flush()
-                data = await server.read()
-        else:
-            scrubber = Scrubber(self._spellings, same_length=True)
-            while data:
-                guest.out += scrubber.feed(data)
-                data = await self._read_past(scrubber, lambda more: guest.out.extend(more))
-            guest.out += scrubber.whole(b"")
-            await guest.flush()
+        frames = Frames(self._scrubber, Scrubber(self._spellings, same_length=True))
+        data = self._server.http.trailing_data[0] or await self._server.read()
+        while data:
+            await self._turns.wait()
+            with self._turns.charged():
+                self._guest.out += frames.feed(data)
+            await self._flush_to_guest()
+            data = await self._server.read()

@@ -3,6 +3,7 @@
 import os
 import socket
 import ssl
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -13,28 +14,27 @@ from trio.socket import SocketType
 from jaild.egress import pump
 from jaild.egress.channel import JailChannel
 from jaild.egress.secrets.conversation import BROKEN, Conversation
+from jaild.egress.secrets.requests import Refused
 from jaild.egress.secrets.scrubber import Spellings, spellings_of
+from jaild.egress.secrets.turns import Turns
 from jaild.egress.upstream import CONNECT_SECONDS, Unreachable
 from jaild.locations import CA_BUNDLES
-from jaild.policy.secrets import Grant, goes_to
+from jaild.policy.secrets import MAX_SECRETS, Grant, goes_to
 from jaild.protocol.relay import Keyring
 
-_MAX_RETIRED = 8
 _MAX_REPORTED = 1024
 _LINGER_SECONDS = 2
 
 
 class Interceptor:
     def __init__(self, channel: JailChannel, turn: trio.Lock) -> None:
-        self.channel, self._turn = channel, turn
+        self.channel, self._turn, self._turns = channel, turn, Turns(turn)
         self.keyring = Keyring((), "")
-        self.retired: list[Grant] = []  # a server may still repeat a value that was rotated
+        self.retired: deque[Grant] = deque(maxlen=MAX_SECRETS)  # a server may still repeat a value that was rotated
         self.reported: set[tuple[str, str, int]] = set()
 
     def take(self, keyring: Keyring) -> None:
-        self.retired = [*self.retired, *(old for old in self.keyring.grants if old not in keyring.grants)][
-            -_MAX_RETIRED:
-        ]
+        self.retired.extend(old for old in self.keyring.grants if old not in keyring.grants)
         self.keyring = keyring
 
     def covers(self, name: str, port: int) -> bool:
@@ -55,7 +55,7 @@ class Interceptor:
             answered()
             inner = await self._accepted(guest, name, port)
             host = _Host(self, name, port)
-            if await Conversation(inner, outer, host, self._turn).run():
+            if await Conversation(inner, outer, host, self._turns).run():
                 await _end_cleanly(inner, guest)
                 pump.end_cleanly(server)
 
@@ -96,7 +96,8 @@ class _Host:
 
     async def report(self, secret: str) -> None:
         if (use := (secret, self.name, self.port)) not in self._jail.reported:
-            await self._jail.channel.used(*use)
+            if not await self._jail.channel.recorded(*use):
+                raise Refused("got no secret, because the jail had ended.")
             if len(self._jail.reported) < _MAX_REPORTED:
                 self._jail.reported.add(use)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import h11
 from wsproto.frame_protocol import FrameProtocol, Opcode
 
-from jaild.egress.secrets.scrubber import Scrubber, Spellings
+from jaild.egress.secrets.scrubber import Scrubber
 
 _STEP = 64 << 10
 _MAX_FRAME = 1 << 20
@@ -19,8 +19,8 @@ class Unsearchable(Exception):
     """The response is in a form in which no value could be found."""
 
 
-def scrubbed_headers(head: Head, spellings: Spellings, without: set[bytes]) -> list[tuple[bytes, bytes]]:
-    scrub = Scrubber(spellings).whole
+def scrubbed_headers(head: Head, scrubber: Scrubber, without: set[bytes]) -> list[tuple[bytes, bytes]]:
+    scrub = scrubber.whole
     return [
         (name, value if name.lower() in (b"content-length", b"transfer-encoding") else scrub(value))
         for name, value in head.headers.raw_items()
@@ -61,16 +61,11 @@ class Inflater:
             raise Unsearchable
 
 
-def begins_a_frame(data: bytes) -> bool:
-    """Unmasked, and with no reserved bit set."""
-    return not (data[0] & 0x70 or any(byte & 0x80 for byte in data[1:2]))
-
-
 class Frames:
     """A server's WebSocket frames, each passed on once it is whole. Raises wsproto's ParseFailed."""
 
-    def __init__(self, spellings: Spellings) -> None:
-        self._spellings, self._message = spellings, Scrubber(spellings)
+    def __init__(self, message: Scrubber, control: Scrubber) -> None:
+        self._message, self._control = message, control
         self._theirs, self._ours = FrameProtocol(True, []), FrameProtocol(False, [])
         self._waiting = bytearray()
         self._text = codecs.getincrementaldecoder("utf-8")()  # what is held back may be half a character
@@ -80,7 +75,7 @@ class Frames:
         if self.closed:  # wsproto would keep what follows for ever
             return b""
         self._theirs.receive_bytes(data)
-        out, scrub = bytearray(), Scrubber(self._spellings, same_length=True).whole
+        out, scrub = bytearray(), self._control.whole
         for opcode, payload, frame_finished, finished in self._theirs.received_frames():
             if isinstance(payload, tuple):
                 out += self._ours.close(payload[0], scrub(payload[1].encode()).decode())

@@ -11,7 +11,6 @@ from urllib.parse import quote, quote_plus
 Spellings = dict[bytes, bytes]  # what to look for, in lower case, and what to show in its place
 
 _LEAST_DISTINCT = 8  # a shorter part of an encoding would be found in data that has nothing to do with it
-_MOST_SHOWN = 3
 _CONTROL = re.compile(rb"[\0-\x1f\x7f]")  # in no spelling
 
 
@@ -20,7 +19,7 @@ def spellings_of(value: bytes, placeholder: bytes) -> Spellings:
     """A value that is itself Basic credentials, as npm keeps them, also counts by its password."""
     with suppress(ValueError):
         password = base64.b64decode(value, validate=True).decode().partition(":")[2]
-        if password and password.isprintable():
+        if len(password) >= _LEAST_DISTINCT and password.isprintable():  # many an API takes KEY:x
             return _spellings(password.encode(), placeholder) | _spellings(value, placeholder)
     return _spellings(value, placeholder)
 
@@ -46,10 +45,15 @@ def _spellings(value: bytes, placeholder: bytes) -> Spellings:
 
 
 class Scrubber:
-    """With `same_length`, stars take a value's place. Case is ignored."""
+    """With `same_length`, stars take a value's place. Case is ignored.
+
+    What is held back never depends on whether it begins like a value. If it did, a guest could have any server send
+    its guesses, and learn the value a byte at a time from where the pieces are cut.
+    """
 
     def __init__(self, spellings: Spellings, same_length: bool = False) -> None:
-        self._spellings, self._same_length = spellings, same_length
+        self._spellings, self.same_length = spellings, same_length
+        self.changed = False
         self._longest = max(map(len, spellings), default=1)
         self._held = b""
         self._shown = 0  # this much of it has been passed on already
@@ -63,31 +67,17 @@ class Scrubber:
         return self._release(self._held + data, 0)
 
     def feed(self, data: bytes) -> bytes:
-        """Holds back the end of an unfinished line, whatever it says.
-
-        Holding only what begins like a value would tell a guest, by where the pieces are cut, which guess was right.
-        """
+        """Holds back the end of an unfinished line."""
         data = self._held + data
         backwards = data[: -self._longest : -1]
         line_end = _CONTROL.search(backwards)
         return self._release(data, line_end.start() if line_end else len(backwards))
 
     def pause(self) -> bytes:
-        """The sender has fallen silent, so only what may really be the start of a value waits any longer."""
-        lower, keep = self._held.lower(), 0
-        for text in self._spellings:
-            start = lower.find(text[:1])
-            while start >= 0 and not text.startswith(lower[start:]):
-                start = lower.find(text[:1], start + 1)
-            if start >= 0 and lower[start:] != text:
-                keep = max(keep, len(lower) - start)
-        return self._release(self._held, keep)
-
-    def long_pause(self) -> bytes:
-        """Many a message ends like the first bytes of some spelling, and its sender may be waiting for an answer."""
-        if len(self._held) > _MOST_SHOWN:
-            return b""
-        data, self._shown = self._held[self._shown :], len(self._held)
+        """For a sender that may be waiting for an answer. If it stopped within a value, only the rest is hidden."""
+        held = self._held
+        data = self._release(held, 0)
+        self._held, self._shown = held, len(held)
         return data
 
     def _release(self, data: bytes, keep: int) -> bytes:
@@ -101,9 +91,9 @@ class Scrubber:
                 start = lower.find(text, start + len(text))
         for start, _, text in sorted(found):
             if (end := start + len(text)) > done:
-                stars = self._same_length or start < done
+                stars = self.same_length or start < done
                 pieces += [data[done:start], b"*" * (end - max(start, done)) if stars else self._spellings[text]]
-                done = end
+                done, self.changed = end, True
         rest = max(limit, done if pieces else 0)
         self._held, self._shown = data[rest:], max(0, done - rest)
         return b"".join([*pieces, data[done:limit]])

@@ -23,7 +23,7 @@ class Settings:
         self.generation = 0  # whatever was prepared under an earlier one is stale
 
     def keyring_for(self, tenant: str, user: str) -> Keyring:
-        return self._keyrings.get(id(self.config.policy_for(tenant, user)), Keyring((), ""))
+        return self._keyrings[id(self.config.policy_for(tenant, user))]
 
     async def reload(self) -> None:
         try:
@@ -54,6 +54,6 @@ class Settings:
 
 
 def _keyrings(config: Config) -> dict[int, Keyring]:
-    """By the identity of each policy that has secrets. Reads files."""
-    policies = {id(each): each for each in config.policies() if each.secrets}
+    """By the identity of each policy, even one with no secrets, since its jails may once have had some. Reads files."""
+    policies = {id(each): each for each in config.policies()}
     return {key: Keyring(secrets.grants(each.secrets), each.network.certificates()) for key, each in policies.items()}

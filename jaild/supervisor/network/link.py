@@ -207,15 +207,16 @@ class Link:
                 self._note(text[: messages.MAX_NOTE])
             case messages.Used() if self._keys:
                 self._keys.record(message)
+                self._send(messages.Answer())
             case messages.Flushed() if self._flushes:
                 self._flushes.pop(0).set()
             case messages.Listen() | messages.Dial():
                 try:
                     made = self._make_sockets(message)
                 except (OSError, ValueError, OverflowError) as error:
-                    self._send(messages.Sockets(getattr(error, "errno", None) or errno.EINVAL))
+                    self._send(messages.Answer(getattr(error, "errno", None) or errno.EINVAL))
                     return
-                self._send(messages.Sockets(), made)
+                self._send(messages.Answer(), made)
                 for each in made:
                     each.close()
 
