@@ -7,7 +7,7 @@ import atheris
 
 
 def main():
-    with atheris.instrument_imports(include=["jaild", "tomllib", "dnslib", "pyte", "h11", "wsproto"]):
+    with atheris.instrument_imports(include=["jaild", "tomllib", "dnslib", "pyte", "h11", "wsproto", "jwt"]):
         from tests.fuzz.targets import SEEDS, TARGETS
     target, corpus = TARGETS[sys.argv[1]], Path(sys.argv[2])
     corpus.mkdir(exist_ok=True)

@@ -25,7 +25,7 @@ from jaild.protocol.results import signal_name
 from jaild.supervisor.api import server, table
 from jaild.supervisor.api.authority import Authority, Caller
 from jaild.supervisor.jails import jail
-from tests.fuzz import secrets
+from tests.fuzz import oauth, secrets
 
 _FROM_A_WORKER = [msgspec.msgpack.Decoder(kind) for kind in (files.Answer, files.Listing, files.Changes)]
 _LIMIT = 4096
@@ -173,6 +173,10 @@ SEEDS = {
     dns_queries: [b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x03api\x07example\x03org\0\0\x01\0\x01"],
     secrets.guest_requests: secrets.REQUESTS,
     secrets.server_responses: secrets.RESPONSES,
+    secrets.scrubbed_streams: secrets.STREAMS,
+    oauth.access_tokens: oauth.TOKENS,
+    oauth.signed_contents: oauth.CONTENTS,
+    oauth.key_sets: oauth.KEY_SETS,
     terminal_output: [
         "\x1b[?1049h\x1b[2;5r\x1b[3;4H\x1b[1mwide 漢\x1b[3b\x1b[2S\x1b(0q\x1b[2P\r\n\x1b]0;t\x07".encode()
     ],

@@ -34,7 +34,7 @@ class _Metadata(msgspec.Struct):
     scopes_supported: list[str] | None = None
 
 
-class _KeySet(msgspec.Struct):
+class KeySet(msgspec.Struct):
     keys: list[dict[str, Any]]
 
 
@@ -103,7 +103,7 @@ class Provider:
         if not (url.startswith("https://") or (on_loopback(url) and on_loopback(self.issuer))):
             raise ValueError(f"its jwks_uri, {quote(url)}, needs https")
         self.issuer, self.scopes = metadata.issuer, metadata.scopes_supported or []
-        return signing_keys((await self._get(url, _KeySet)).keys)
+        return signing_keys((await self._get(url, KeySet)).keys)
 
     async def _discover(self) -> _Metadata:
         problems = []
