@@ -102,3 +102,24 @@ def test_javas_store_keeps_the_hosts_cas_and_opens_with_its_usual_password(mcp, 
     count = "keytool -list -cacerts -storepass changeit | grep -c trustedCertEntry; grep -c BEGIN $SSL_CERT_FILE"
     in_java, in_all = map(int, mcp.sh(count, timeout_seconds=120)["stdout"].split())
     assert in_java == in_all > 2
+
+
+@pytest.mark.long
+def test_a_secret_keeps_to_its_headers_outlasts_a_bad_reload_and_leaves_a_host_that_is_removed(certificate, tmp_path):
+    file, placeholder = write_secret(tmp_path / "key", KEY), "sk-not-the-real-one"
+    with api(tmp_path, certificate, KEY) as server:
+        places = [f"{name}:{server.port}" for name in ("api.test", "files.test")]
+        keys = f'headers = ["authorization"]\nplaceholder = "{placeholder}"'
+        urls = " ".join(f"https://{place}/check" for place in places)
+        command = f'curl -sS -H "Authorization: Bearer $TOKEN" -H "X-Key: $TOKEN" {urls}'
+        with Host(policy(certificate, file, places) + keys) as host:
+            mcp = host.mcp()
+            mcp.sh(command, context="shell").prints("yes\nyes\n").notes("in x-key")
+            assert f"X-Key: {placeholder}" in server.seen[0]
+            write_secret(file, "a-newer-value").chmod(0o644)
+            assert "chmod 600" in host.cli("policy", "reload").stderr
+            mcp.sh(command, context="shell").prints("yes\nyes\n")
+            write_secret(file, KEY).chmod(0o600)
+            host.policy.write_text(policy(certificate, file, places[:1], places[1:]) + keys)
+            assert host.cli("policy", "reload").returncode == 0
+            mcp.sh(command, context="shell").prints("yes\nno\n")
