@@ -92,14 +92,14 @@ async def _connect(path: str) -> sockets.socket:
 @_on_both_sides
 def _push(sides: Sides) -> Callable[[], Report]:
     """Bring DIR into the workspace, or what changed in it since."""
-    return functools.partial(_summary, push(sides), "Pushed {} to {}", _MOST_PUSHED_NAMES)
+    return functools.partial(_summary, push(sides), sides, "Pushed {} to {}", _MOST_PUSHED_NAMES)
 
 
 @command.command("pull")
 @_on_both_sides
 def _pull(sides: Sides) -> Callable[[], Report]:
     """Apply the changes in the workspace's copy to DIR."""
-    return functools.partial(_summary, pull(sides), "Pulled {} from {}", sys.maxsize)
+    return functools.partial(_summary, pull(sides), sides, "Pulled {} from {}", sys.maxsize)
 
 
 @command.command("diff")
@@ -109,12 +109,13 @@ def _diff(sides: Sides) -> Callable[[], Report]:
     return functools.partial(_print_patch, *patch(sides))
 
 
-def _summary(report: Report, sentence: str, most_names: int) -> Report:
+def _summary(report: Report, sides: Sides, sentence: str, most_names: int) -> Report:
     count = len(report.changed)
     for path, (old, new) in sorted(report.changed.items()) if count <= most_names else ():
         word, colour = ("deleted", "red") if not new else ("changed", "yellow") if old else ("added  ", "green")
         click.echo(f"{_styled(word, colour)} {harmless(path)}")
-    click.echo(sentence.format(f"{count or 'no'} change{'s' * (count != 1)}", harmless(report.copy)))
+    copy = sides.remote.path + (f" in the workspace {name}" if (name := sides.remote.place.workspace) else "")
+    click.echo(sentence.format(f"{count or 'no'} change{'s' * (count != 1)}", harmless(copy)))
     return report
 
 

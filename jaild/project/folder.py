@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from jaild.errors import JaildError, quote
 from jaild.guest.runners.project.git import Git, GitError, blank_repository, borrowing, included_files, project_files
 
 IGNORE_FILE = ".gitignore"
@@ -40,6 +41,9 @@ class Repository:
                 for question in ("--show-toplevel", "--git-dir", "--git-common-dir")
             )
         except GitError as error:
+            if "cannot use bare repository" in str(error):
+                problem = f"{quote(folder)} is in a bare repository, which has no files to work on."
+                raise JaildError("invalid_argument", f"{problem} Clone it, and name the clone.") from None
             if "not a git repository" not in str(error):
                 raise
         else:

@@ -21,7 +21,7 @@ from jaild.project.sides import Change, Meter, Report, Sides
 class Incoming:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._remote = sides, sides.remote
-        self.report = Report(sides.remote.path)
+        self.report = Report()
         self.base = self._load()
         self.base.include(sides.project.globs)
         self._globs = self.base.globs

@@ -3,10 +3,11 @@
 import stat
 from contextlib import suppress
 
-from jaild.errors import quote
+from jaild.errors import JaildError, quote
 from jaild.guest.runners.project.git import matching
-from jaild.guest.runners.project.tree import Version, alike_to_git, conflict_name, is_ours
+from jaild.guest.runners.project.tree import LINK, Version, alike_to_git, conflict_name, is_ours
 from jaild.project import guard
+from jaild.project.folder import IGNORE_FILE
 from jaild.project.outgoing import Outgoing
 from jaild.project.sides import Change, Report, Sides, outdated_copies
 
@@ -20,7 +21,7 @@ def push(sides: Sides) -> Report:
 class _Push:
     def __init__(self, sides: Sides) -> None:
         self._sides, self._tree, self._remote = sides, sides.tree, sides.remote
-        self._report, self._quota = Report(sides.remote.path), sides.remote.session.disk_quota
+        self._report, self._quota = Report(), sides.remote.session.disk_quota
         self._state = self._remote.open()
         self._base = (self._state.present and sides.bases.load()) or sides.bases.blank()
 
@@ -52,12 +53,22 @@ class _Push:
         ours: dict[str, Version] = {}
         for path in sorted(listed):
             ours[path] = version = self._version(path)
-            if version != agreed.get(path) and (reason := guard.objection(project.root, path, version)):
+            if version == agreed.get(path):
+                continue
+            if path.rpartition("/")[2] == IGNORE_FILE and version and not version.startswith(LINK):
+                self._require_legible(path)
+            if reason := guard.objection(project.root, path, version):
                 self._report.skip(path, reason)
                 ours[path] = agreed.get(path)
         for path in matching(agreed.keys() - listed, self._base.globs):  # an earlier --include let it in
             ours[path] = self._tree.version(path) and agreed[path]
         return ours
+
+    def _require_legible(self, path: str) -> None:
+        """Git goes on without the rules of a file that it cannot open or decode."""
+        if any(b"\0" in piece for piece in self._tree.read(path)):
+            problem = f"{quote(path)} has UTF-16 in it, which git cannot read, so what it lists would be sent."
+            raise JaildError("invalid_argument", f"{problem} Nothing was copied. Save it as UTF-8, and push again.")
 
     def _version(self, path: str) -> Version:
         """A file is not read ahead if there is nothing to compare it with, or if it is sure to be refused."""

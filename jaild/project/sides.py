@@ -59,7 +59,6 @@ class Project:
 
 @dataclass
 class Report:
-    copy: str  # its path in a jail
     changed: dict[str, Change] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # each makes the exit code 1
     notes: list[str] = field(default_factory=list)

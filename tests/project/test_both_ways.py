@@ -170,3 +170,18 @@ def test_a_rename_that_changes_only_the_case_loses_nothing_where_case_is_ignored
     parent = Tree.parent
     monkeypatch.setattr(Tree, "parent", ignoring_case)
     assert not pair.pull().problems and contents(pair.folder) == {"README": "text"}
+
+
+@pytest.mark.long
+def test_an_ignore_file_that_git_cannot_read_stops_the_push(pair):
+    fill(pair.folder, {"sub/.env": "SECRET"})
+    (pair.folder / "sub/.gitignore").write_text(".env\r\n", "utf-16")  # as PowerShell's `>` writes it
+    with pytest.raises(JaildError, match=r"'sub/\.gitignore'.*UTF-8"):
+        pair.push()
+    assert pair.client.run("ls -A", user=pair.user).stdout.text == ""
+
+
+@pytest.mark.long
+def test_a_folder_that_cannot_be_read_is_named(pair):
+    pair.begin({"a": "x"}).sh("mkdir -p in/closed; touch in/closed/b; chmod 0 in/closed")
+    assert "skipped 'in/closed/*'" in pair.pull().notes[0]

@@ -133,3 +133,20 @@ def test_a_folder_that_its_repository_ignores_is_a_plain_one_unless_it_is_tracke
     fill(pair.folder, {".env": "SECRET"})
     pair.push()
     assert pair.copied() == {"a"}
+
+
+@pytest.mark.long
+def test_a_submodule_that_is_not_checked_out_does_not_look_deleted(pair, tmp_path):
+    fill(origin := tmp_path / "origin", {"a": "1"})
+    commit(origin)
+    git(pair.folder, "init")
+    git(pair.folder, "submodule", "add", origin, "third/lib")
+    commit(pair.folder)
+    git(pair.folder, "submodule", "deinit", "--all")
+    assert not pair.push().notes and pair.sh("git status --short") == ""
+
+
+@pytest.mark.long
+def test_a_bare_repository_is_refused_with_what_to_do(pair):
+    git(pair.folder, "init", "--bare")
+    assert "Clone it" in pair.cli("push").stderr

@@ -1,6 +1,7 @@
 """`--project`: a push before each call that follows an edit on the host, and with `--write-back` a pull after it."""
 
 import logging
+import shlex
 import socket
 from collections import defaultdict
 from contextlib import closing
@@ -38,11 +39,12 @@ class Mirror:
 
     @property
     def instructions(self) -> str:
-        name = self._project.name
+        name, flags = self._project.name, [] if self._user == DEFAULT_USER else ["--user", self._user]
+        pull = shlex.join(["jaild", "project", "pull", "DIR", *flags])
         back = (
             "Your changes to its files in the main workspace are written back to their folder after each call"
             if self._write_back
-            else "Your changes stay in this copy until they take them with `jaild project pull`"
+            else f"Your changes stay in this copy until they take them with `{pull}`, adding `--workspace` for a fork"
         )
         return (
             f"The person's project is the folder {quote(name, 255)} in your workspace, "

@@ -1,6 +1,7 @@
 """Runs git so that it starts no other program, and asks it which files belong to a folder."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from .tree import is_ours
 
 _SETTINGS = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.directory=*", "safe.bareRepository=explicit")
 _VARIABLES = {"GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
+_CLOSED = re.compile(rb"^warning: could not open directory '(.+/)': ", re.MULTILINE)
 
 
 class GitError(Exception):
@@ -19,6 +21,7 @@ class GitError(Exception):
 class Git:
     def __init__(self, folder: str, *options: str) -> None:
         self.folder, self._options = folder, options
+        self.warnings = b""  # of the last command
 
     def __call__(self, *arguments: str, given: bytes = b"", fine: Sequence[int] = (0,)) -> bytes:
         env = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name[:10] == "GIT_CONFIG"}
@@ -26,6 +29,7 @@ class Git:
         done = subprocess.run([*argv, *arguments], input=given, capture_output=True, env=env | _VARIABLES)
         if done.returncode not in fine:
             raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-400:]}")
+        self.warnings = done.stderr
         return done.stdout
 
     def text(self, *arguments: str, fine: Sequence[int] = (0,)) -> str:
@@ -57,9 +61,14 @@ def borrowing(blank: str, folder: str, *options: str) -> Git:
 
 
 def project_files(root: str, git_for: Callable[[str], Git], prefix: str = "") -> set[str]:
-    """All that git tracks or would add, in nested repositories too. `git_for` takes the prefix of each."""
-    found = set()
-    for line in git_for(prefix).names("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"):
+    """All that git tracks or would add, in nested repositories too. `git_for` takes the prefix of each.
+
+    What is in a folder that cannot be read is listed as one file, `*`, so that it is named when it is skipped.
+    """
+    git = git_for(prefix)
+    lines = git.names("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
+    found = {f"{prefix}{os.fsdecode(folder)}*" for folder in _CLOSED.findall(git.warnings)}
+    for line in lines:
         path = prefix + (line[2:] if line[0] == "?" else line.partition("\t")[2])
         if not (path.endswith("/") or (line[0] != "?" and line[2:8] == "160000")):
             found.add(path)

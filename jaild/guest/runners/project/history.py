@@ -73,6 +73,7 @@ def _follow(git: Git, before: Tips, tips: Tips) -> None:
     target: str = (new if tips["head"] in unmoved else own).get(tips["head"]) or tips["head"]
     if follows and target != commit and not target.startswith("refs/"):
         git("read-tree", "--reset", "-i", target)
+        _make_room_for_submodules(git)
     # In two steps, as git cannot swap `a` for `a/b` in one.
     git("update-ref", "--stdin", given=os.fsencode("".join(f"delete {ref}\n" for ref in unmoved if ref not in new)))
     git("update-ref", "--stdin", given=os.fsencode("".join(f"update {r} {new[r]}\n" for r in unmoved if r in new)))
@@ -80,6 +81,14 @@ def _follow(git: Git, before: Tips, tips: Tips) -> None:
         git("symbolic-ref", "HEAD", tips["head"])
     elif follows:
         git("update-ref", "--no-deref", "HEAD", tips["head"])
+
+
+def _make_room_for_submodules(git: Git) -> None:
+    """One that is not checked out is an empty folder, without which the agent would commit its deletion."""
+    for line in git.names("ls-files", "-z", "--stage") if os.path.exists(f"{git.folder}/.gitmodules") else ():
+        if line.startswith("160000"):
+            with suppress(OSError):
+                os.makedirs(os.path.join(git.folder, line.partition("\t")[2]))
 
 
 def _renamed(refs: dict[str, str], prefix: str, other: str) -> dict[str, str]:
