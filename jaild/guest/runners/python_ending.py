@@ -35,7 +35,8 @@ class Ending:
 
     def _end(self) -> None:
         with suppress(Exception):
-            if self._status in range(256) and self._nothing_could_tell():
+            exiting = not sys._getframe().f_back  # a program can run the handlers itself, and go on
+            if exiting and self._status in range(256) and self._nothing_could_tell():
                 for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                     stream.flush()  # type: ignore[union-attr]
                 _exit(self._status)

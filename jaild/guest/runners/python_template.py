@@ -30,6 +30,7 @@ def load_jaild(folders: list[int]) -> Any:
     sys.path[:0] = libraries
     sys.modules["jaild"] = type(sys)("jaild")
     sys.modules["jaild"].__path__ = [package]
+    sys.modules["typing_extensions"] = None  # type: ignore[assignment]  # msgspec needs none, and it patches `typing`
     template = __import__("jaild.template").template
     sys.path[:] = path
     for name in set(sys.modules) - known:

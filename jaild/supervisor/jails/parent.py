@@ -24,8 +24,9 @@ _AT_ONCE = 256  # keeps a request small enough to be sent whole or not at all
 
 
 class Parent:
-    def __init__(self, channel: Channel, kill: Callable[[], None]) -> None:
-        self.channel, self.kill = channel, kill
+    def __init__(self, channel: Channel, kill: Callable[[], None], nested: bool = False) -> None:
+        """A `nested` one has a PID namespace of its own."""
+        self.channel, self.kill, self._nested = channel, kill, nested
         self.children: dict[int, int] = {}  # by pidfd, the pids as the parent knows them
         self._dead: list[int] = []
         self._turn = trio.StrictFIFOLock()
@@ -55,11 +56,12 @@ class Parent:
         except trio.Cancelled:  # the build's time is up
             self.kill()
             raise
-        # From the kernel: a template can name no process outside its PID namespace, and knows them by other numbers.
-        if not (found := _PIDS.search(read(f"/proc/self/fdinfo/{pidfd}"))):
+        found = _PIDS.search(read(f"/proc/self/fdinfo/{pidfd}"))
+        pids = found[1].split() if found else []  # from the host's namespace inward
+        # Outside its own namespace a template can name one process, by SO_PEERPIDFD on its sockets: this one.
+        if len(pids) <= self._nested:
             os.close(pidfd)
             raise _lost()
-        pids = found[1].split()  # from the host's namespace inward
         self.children[pidfd] = int(pids[-2:][0])
         return int(pids[0]), pidfd
 

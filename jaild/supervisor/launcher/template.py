@@ -29,6 +29,7 @@ def become_template(spec: Spawn, fds: dict[str, int], control: BlockingChannel) 
     close_all_but(*kept)
     for fd in kept:
         os.set_inheritable(fd, True)
+    _reset_signals()
     os.execve(order.argv[0], order.argv, order.env | {"JAILD_DESCRIPTORS": " ".join(map(str, kept))})
 
 
@@ -42,6 +43,13 @@ def _give_up_root(spec: Spawn, fds: dict[str, int], control: BlockingChannel) ->
         linux.unshare(linux.CLONE_NEWUSER)
         prctl.set_no_new_privs(1)
         prctl.set_pdeathsig(signal.SIGKILL)
+
+
+def _reset_signals() -> None:
+    """Its programs are never executed, so each would keep whatever the supervisor was started ignoring or blocking."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _libraries(fds: dict[str, int]) -> list[int]:

@@ -7,14 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
 import trio
+from msgspec.structs import replace
 
 from jaild import locations
 from jaild.errors import JaildError
 from jaild.linux.files import write
+from jaild.policy.config import Host
 from jaild.policy.languages import Language
-from jaild.policy.model import Policy
+from jaild.policy.model import Limits, Policy
+from jaild.policy.sizes import Size
 from jaild.protocol.framing import ProtocolError
 from jaild.protocol.identity import SCRATCH, Who
 from jaild.protocol.orders import Prestart, Ready
@@ -33,6 +35,7 @@ MOST_FORKS, MOST_SECONDS = 2000, 300  # and then another takes over, with a new 
 _IDLE_SECONDS = 120
 _START_SECONDS = 120
 _GUESSES = (24 << 20, 128 << 20)  # without libraries and with them, until it is measured
+_LEFT_BY_A_JAIL = 8 << 20  # at most; it is about 2 MiB with pandas
 
 
 class _Key(NamedTuple):
@@ -75,23 +78,35 @@ class Templates:
         """Where no template is to be had, the launcher forks the jail, which differs only in being slower."""
         command = (*language.template, *sorted(libraries))
         key = _Key(user.who.tenant, self._settings.generation, id(user.policy), command)
-        if template := self._find(key, language, user.policy, _GUESSES[bool(libraries)]):
-            template.building += 1
-            try:
-                if not template.settled.is_set():
+        template = self._in_force(language) and self._find(key, language, user.policy, _GUESSES[bool(libraries)])
+        if not template:
+            return await build(None)
+        template.building += 1
+        try:
+            if not template.settled.is_set():
+                with user.until_stopped():
                     await template.settled.wait()
-                if template.parent:
-                    jail = await build(template.parent)
+            if template.parent:
+                jail = await build(template.parent)
+                if template.parent and self._in_force(language):
                     template.forks += 1
                     return jail
-            except JaildError as error:
-                log.warning("a template could not fork a jail: %r", error.message)
-                if not template.forks:
-                    self._end(template)
-            finally:
-                template.building -= 1
-                template.last_used = trio.current_time()
+                self._jails.discard(jail)
+        except JaildError as error:
+            user.require_running()
+            jail = await build(None)  # if this fails too, the template was not at fault
+            log.warning("a template could not fork a jail: %r", error.message)
+            if not template.forks:
+                self._end(template)
+            return jail
+        finally:
+            template.building -= 1
+            template.last_used = trio.current_time()
         return await build(None)
+
+    def _in_force(self, language: Language) -> bool:
+        """A reload replaces every language. The policy that came with it may have another root, or no templates."""
+        return self._settings.languages.all.get(language.name) is language
 
     def _find(self, key: _Key, language: Language, policy: Policy, memory: int) -> _Template | None:
         if template := self._current.get(key):
@@ -143,7 +158,7 @@ class Templates:
     async def _start(self, template: _Template, key: _Key, language: Language, policy: Policy) -> None:
         blueprint = Blueprint(
             who=Who(key.tenant, ""),
-            policy=msgspec.structs.replace(policy, mounts={}),  # each jail gets its own
+            policy=replace(policy, limits=_with_room(policy.limits, self._settings.host), mounts={}),
             role=Role.TEMPLATE,
             uid=None,
             home=SCRATCH,
@@ -161,7 +176,7 @@ class Templates:
             await jail.tell(Prestart(key.command, variables))
             with trio.move_on_after(_START_SECONDS), suppress(EOFError, ProtocolError):
                 if isinstance(await jail.control.receive(REPORT), Ready):
-                    template.parent = Parent(jail.control, jail.kill)
+                    template.parent = Parent(jail.control, jail.kill, nested=True)
             if not template.parent:
                 raise OSError(b"".join(map(jail.pipes.read, list(jail.pipes.outputs)))[-500:] or "it died or hung")
         except (JaildError, OSError, trio.ClosedResourceError) as error:
@@ -170,6 +185,13 @@ class Templates:
             if not template.parent or self._budget < 0:
                 self._end(template)
             template.settled.set()
+
+
+def _with_room(limits: Limits, host: Host) -> Limits:
+    """Each jail begins in its template's cgroup, and leaves some pages there. Running out would end them all."""
+    jails = host.jails + host.standby_memory // (4 << 20)  # at work, and standing by
+    memory, tasks = Size(limits.memory + jails * _LEFT_BY_A_JAIL), min(limits.tasks + jails, host.tasks)
+    return replace(limits, memory=memory, tasks=tasks, cpus=max(limits.cpus, 1), user_memory=Size(0))
 
 
 def _map_uids(jail: Jail, first: int, last: int) -> None:

@@ -2,15 +2,16 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from jaild.client import SyncClient
 from tests.admin.doctor.test_doctor import checks
-from tests.security.harness import Edit, altered_jaild, look, status_of
+from tests.security.harness import Edit, altered_jaild, look, refusal, status_of
 from tests.supervisor.sessions.test_standbys import PYTHON, visible
-from tests.support import ROOT, Host, children_of, is_running, new_user, until
+from tests.support import JAILD, ROOT, Host, children_of, is_running, new_user, until
 
 BATCH = 'extends = "batch"\n'
 ORIGIN = "print(open('/proc/self/cmdline').read().split('\\0')[1])"
@@ -20,7 +21,7 @@ TEMPLATES = "supervisor/sessions/templates.py"
 
 @pytest.fixture(scope="module")
 def batch():
-    with Host(BATCH) as running:
+    with Host(BATCH, command=["env", "--ignore-signal=QUIT", "--block-signal=USR1", *JAILD]) as running:
         running.front_end = running.mcp()
         yield running
 
@@ -64,6 +65,9 @@ ENDINGS = {
     "process": "import os; print(os.getsid(0) == os.getpid(), os.umask(0), open('/proc/self/oom_score_adj').read())",
     "variables": "import os; print(os.path.expanduser('~'), os.environ.keys() & {'JAILD_DESCRIPTORS', 'HOME'})\n"
     "os.system('echo $HOME')",
+    "handlers run early": "import atexit; atexit._run_exitfuncs(); print('after'); raise SystemExit(3)",
+    "unpatched typing": "import typing; print({getattr(f, '__module__', 0) for f in vars(typing).values()} & "
+    "{'typing_extensions'})",
     "nothing of jaild": "import importlib.util as u; print([u.find_spec(n) for n in ('jaild', 'msgspec', 'prctl')])",
 }
 
@@ -72,6 +76,12 @@ ENDINGS = {
 def test_python_is_the_same_forked_and_plain(forked, name):
     result = forked.python((PYTHON | ENDINGS)[name], filename="p.py", stdin="a\nb\n")
     assert visible(result) == visible(forked.sh("exec python3 ~/p.py", stdin="a\nb\n"))
+
+
+def test_a_forked_program_inherits_no_signal_that_the_supervisor_ignores_or_blocks(batch):
+    program = "seen = [int(line[7:], 16) for line in open('/proc/self/status') if line[:6] in ('SigBlk', 'SigIgn')]"
+    pythons_own, glibcs_own = 1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1, 0b11 << 31
+    assert [each & ~glibcs_own for each in look(batch, program, scratch=True)] == [0, pythons_own]
 
 
 def test_a_forked_call_has_its_working_directory_figures_and_changed_files(forked):
@@ -164,6 +174,104 @@ def test_a_worn_template_is_replaced_and_outlives_its_last_call(tmp_path):
         mcp.write("go", "")
         mcp.finish(slow).prints("whole\n")
         until(lambda: first.id not in [each.id for each in templates(host)], "the worn template to go")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("limit", ['memory = "24MiB"', "tasks = 4"])
+def test_a_template_has_room_for_more_jails_than_one_jails_limits_would_hold(limit):
+    with (
+        Host(f"{BATCH}[limits]\n{limit}", config="[host]\njails = 32") as host,
+        SyncClient(host.socket) as client,
+    ):
+        programs = [f"import time; time.sleep(2); {ORIGIN}"] * 32
+        results = client.run_many(programs, "python", concurrency=32, scratch=True)
+        assert {getattr(each, "message", None) or each.stdout.text for each in results} == {FORKED}
+
+
+@pytest.mark.long
+def test_a_call_that_fails_by_no_fault_of_the_templates_leaves_it_in_use(tmp_path):
+    (folder := tmp_path / "data").mkdir(0o755)
+    with Host(f'{BATCH}[mounts]\n"/data" = "{folder}"') as host, SyncClient(host.socket) as client:
+        folder.rmdir()
+        assert refusal(client.run, ORIGIN, "python", scratch=True) == "sandbox_error"
+        folder.mkdir(0o755)
+        assert client.run(ORIGIN, "python", scratch=True).stdout.text == FORKED
+
+
+@pytest.mark.long
+def test_a_call_that_waited_through_a_reload_is_not_forked_under_a_policy_that_forbids_it():
+    one = "[limits]\ncalls = 1\n"
+    with Host(BATCH + one) as host:
+        mcp = host.mcp()
+        first = mcp.begin("run_shell_command", command="for _ in {1..600}; do [ -e go ] && break; sleep .05; done")
+        until(lambda: '"call"' in host.cli("ps", "--json").stdout, "the first call")
+        waiting = mcp.begin("execute_code", language="python", code=ORIGIN)
+        mcp.call("list_files")
+        host.policy.write_text(f'extends = "strict"\n{one}')
+        assert host.cli("policy", "reload").returncode == 0
+        mcp.write("go", "")
+        mcp.finish(first).prints("")
+        mcp.finish(waiting).prints(EXECUTED)
+        assert not templates(host)
+
+
+@pytest.fixture
+def starting(tmp_path, request):
+    """Its templates stop as they load, until they are sent SIGUSR1. A call waits for one."""
+    wait = "    _signal.pthread_sigmask(0, [10]); open('/proc/self/comm', 'w').write('held'); _signal.sigwait([10])\n"
+    edit = Edit("guest/runners/python_template.py", "def main() -> None:\n", f"def main() -> None:\n{wait}")
+    code, scratch = "import os; print(os.getenv('WORD'))", getattr(request, "param", "") == "scratch"
+    command = altered_jaild(tmp_path, [edit])
+    with ThreadPoolExecutor(1) as pool, Host(BATCH, command=command) as host, SyncClient(host.socket) as client:
+        call = pool.submit(client.run, code, "python", user="early", scratch=scratch)
+        (template,) = until(lambda: templates(host))
+        until(lambda: status_of(template.pid)["Name"] == "held")
+        yield host, client, call, template.pid
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("starting", ["scratch", "workspace"], indirect=True)
+def test_a_call_that_waited_for_its_template_through_a_reload_has_the_new_policy(starting):
+    host, client, call, template = starting
+    host.policy.write_text(BATCH + '[env]\nWORD = "new"')
+    client.reload()
+    os.kill(template, signal.SIGUSR1)
+    assert call.result(30).stdout.text == "new\n"
+
+
+@pytest.mark.long
+def test_a_template_that_is_slow_to_start_holds_up_no_stop(starting):
+    _, client, call, template = starting
+    client.stop_session(user="early")
+    assert refusal(call.result, 30) == "conflict" and is_running(template)
+
+
+@pytest.mark.long
+def test_a_template_that_dies_as_it_starts_only_costs_speed(starting):
+    _, _, call, template = starting
+    os.kill(template, signal.SIGKILL)
+    assert call.result(30).stdout.text == "None\n"
+
+
+@pytest.mark.long
+def test_a_template_that_is_starting_dies_with_the_supervisor(starting):
+    host, _, _, template = starting
+    host.kill()
+    until(lambda: not is_running(template), "the template to end")
+    host.start()
+
+
+@pytest.mark.long
+def test_root_takes_no_process_outside_a_template_for_its_child(tmp_path):
+    """Since Linux 6.5 a socket gives a pidfd of whoever made it, here the supervisor, in any PID namespace."""
+    own, peer = "os.pidfd_open(os.getpid())", "control.socket.getsockopt(socket.SOL_SOCKET, 77)"
+    edit = Edit("supervisor/launcher/forking.py", own, f"{peer} if os.getenv('HOME') else {own}")
+    with Host(BATCH, command=altered_jaild(tmp_path, [edit])) as host, SyncClient(host.socket) as client:
+        try:
+            assert client.run(ORIGIN, "python", scratch=True).stdout.text == EXECUTED
+        finally:
+            host.stop()
+            host.start()  # which sweeps up, had the supervisor killed itself
 
 
 def test_the_policys_libraries_are_loaded_and_one_that_fails_only_costs_speed():
