@@ -140,6 +140,32 @@ def test_tenants_share_no_template(batch):
     assert hashed("one", "a") == hashed("one", "b") != hashed("two", "a")
 
 
+@pytest.mark.long
+def test_policies_share_no_template_and_so_no_variable_or_placeholder(tmp_path):
+    (key := tmp_path / "key").write_text("a value that no jail sees")
+    key.chmod(0o600)
+    secret = f'[network]\nallow = ["api.test"]\n[secrets.KEY]\nfile = "{key}"\nhosts = ["api.test"]\n'
+    (own := tmp_path / "own.toml").write_text(f'{BATCH}{secret}[env]\nWORD = "own"')
+    program = """
+        names = ("KEY", "WORD")
+        inherited = dict(each.split("=", 1) for each in open("/proc/self/environ").read().split("\\0") if each)
+        seen = [[name in found for name in names] for found in (os.environ, inherited)], hash("a")
+    """
+    with Host(BATCH, config=f'[tenants.jaild-mcp.users]\nalice = "{own}"') as host:
+        (alices, first), (bobs, second) = (look(host, program, user=user) for user in ("alice", "bob"))
+    assert (alices, bobs) == ([[True] * 2] * 2, [[False] * 2] * 2) and first != second
+
+
+def test_a_forked_jail_can_write_in_a_fork_of_a_workspace(batch, forked):
+    forked.write("kept", "old")
+    code = f"open('kept', 'a').write('er'); print(open('kept').read()); {ORIGIN}"
+    with SyncClient(batch.socket) as client:
+        client.create_snapshot("one", user=forked.user)
+        client.restore_snapshot("one", "other", user=forked.user)
+        assert client.run(code, "python", user=forked.user, workspace="other").stdout.text == f"older\n{FORKED}"
+        client.stop_session(user=forked.user, workspace="other")
+
+
 def test_a_template_has_no_privilege_on_the_host_and_sees_none_of_it(batch, forked):
     forked.python(ORIGIN).prints(FORKED)
     for template in templates(batch):
@@ -241,9 +267,9 @@ def test_a_call_that_waited_for_its_template_through_a_reload_has_the_new_policy
 
 @pytest.mark.long
 def test_a_template_that_is_slow_to_start_holds_up_no_stop(starting):
-    _, client, call, template = starting
+    host, client, call, _ = starting
     client.stop_session(user="early")
-    assert refusal(call.result, 30) == "conflict" and is_running(template)
+    assert call.result(30).status == "cancelled" and "did not start" not in host.log.read_text()
 
 
 @pytest.mark.long
