@@ -8,15 +8,16 @@ import termios
 
 import pytest
 
+from jaild.client import SyncClient
 from tests.support import JAILD, pids_of, unique_sleep, until
 
 
 class Person:
-    def __init__(self, host, user):
+    def __init__(self, host, user, *flags):
         self.master, self.slave = os.openpty()
         termios.tcsetwinsize(self.master, (30, 100))
         self.modes = termios.tcgetattr(self.slave)
-        command = ["setsid", "--ctty", *JAILD, "shell", "--socket", host.socket, "--user", user]
+        command = ["setsid", "--ctty", *JAILD, "shell", "--socket", host.socket, "--user", user, *flags]
         self.process = subprocess.Popen(command, stdin=self.slave, stdout=self.slave, stderr=self.slave)
 
     def types(self, keys, and_sees):
@@ -64,6 +65,22 @@ def test_closing_the_terminal_ends_the_shell_s_jail(person):
     person.master = -1
     assert person.process.wait(30) == 129
     until(lambda: not pids_of(sleep))
+
+
+@pytest.mark.long
+def test_jaild_shell_opens_the_named_workspace_and_refuses_an_unknown_one(host, user):
+    with SyncClient(host.socket) as client, contextlib.ExitStack() as stack:
+        client.write_file("note", "as it was", user=user)
+        client.create_snapshot("one", user=user)
+        client.restore_snapshot("one", "other", user=user)
+        client.write_file("note", "in main", user=user)
+        stack.callback(client.stop_session, user=user, workspace="other")
+        stack.callback((person := Person(host, user, "--workspace", "other")).leave)
+        person.types("", "$ ")
+        person.types("cat note\r", "as it was")
+        stack.callback((lost := Person(host, user, "--workspace", "absent")).leave)
+        lost.types("", "'absent'")
+        assert lost.process.wait(30) == 125 and termios.tcgetattr(lost.slave) == lost.modes
 
 
 def test_jaild_shell_without_a_terminal_names_the_alternative(host):

@@ -71,6 +71,23 @@ def test_a_batch_under_its_own_policy_has_the_usual_workspace_and_shares_its_sup
     assert private_defaults(script, *JAILD) == "own kept\n[]\n"
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("flags", "words"), [("", "leave --policy out"), ("--policy=batch", "Another supervisor")])
+def test_a_batch_under_its_own_policy_leaves_a_supervisor_that_has_the_workspaces_alone(private_defaults, flags, words):
+    script = f"""
+    echo "state_dir = '$PWD/state'" > /etc/jaild/jaild.toml
+    mkfifo input output
+    "$@" run {flags} -c 'echo ready; read -t 100; echo whole' <input >output &
+    exec 3>input 4<output
+    read -r _ <&4
+    echo '{{"command": "echo ran"}}' | "$@" run --batch - --policy batch 2>&1 || echo "exit $?"
+    echo >&3
+    cat <&4
+    """
+    output = private_defaults(script, *JAILD)
+    assert words in output and output.endswith("exit 125\nwhole\n") and "stdout" not in output
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_needs_no_checkout(private_defaults, tmp_path, source):
     """Its dependencies are borrowed from the tests' environment, which keeps this quick and offline."""

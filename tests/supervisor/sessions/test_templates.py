@@ -144,7 +144,7 @@ def test_tenants_share_no_template(batch):
 def test_policies_share_no_template_and_so_no_variable_or_placeholder(tmp_path):
     (key := tmp_path / "key").write_text("a value that no jail sees")
     key.chmod(0o600)
-    secret = f'[network]\nallow = ["api.test"]\n[secrets.KEY]\nfile = "{key}"\nhosts = ["api.test"]\n'
+    secret = f'[network]\nallow = ["api.test:443"]\n[secrets.KEY]\nfile = "{key}"\nhosts = ["api.test:443"]\n'
     (own := tmp_path / "own.toml").write_text(f'{BATCH}{secret}[env]\nWORD = "own"')
     program = """
         names = ("KEY", "WORD")
