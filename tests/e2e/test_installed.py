@@ -72,7 +72,7 @@ def test_a_batch_under_its_own_policy_has_the_usual_workspace_and_shares_its_sup
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("flags", "words"), [("", "leave --policy out"), ("--policy=batch", "Another supervisor")])
+@pytest.mark.parametrize(("flags", "words"), [("", "leave --policy out"), ("--policy=batch", "Wait for it to end")])
 def test_a_batch_under_its_own_policy_leaves_a_supervisor_that_has_the_workspaces_alone(private_defaults, flags, words):
     script = f"""
     echo "state_dir = '$PWD/state'" > /etc/jaild/jaild.toml

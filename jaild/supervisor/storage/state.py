@@ -28,9 +28,8 @@ class State:
         if os.fstat(self._lock).st_mode & 0o022:
             raise JaildError("invalid_config", f"Only root may write to {self.path}. Run `chmod go-w` on it.")
         if not lock(self._lock, patience):
-            raise JaildError(
-                "conflict", f"Another supervisor is using {self.path}. Stop it, or pick another --state-dir."
-            )
+            cure = "Wait for it to end, or stop it. To run both, give `jaild serve` another --state-dir and --socket."
+            raise JaildError("conflict", f"Another supervisor is using {self.path}. {cure}")
         database.require_readable(self.index, schema.FORMAT)
         if self.find("*.img") and not (os.path.exists(self.index) and os.path.getsize(self.index)):
             raise JaildError(  # a new index would hand these images to whoever came first
