@@ -9,6 +9,7 @@ import trio
 from trio.testing import memory_stream_pair, wait_all_tasks_blocked
 
 from jaild.egress.secrets.conversation import Conversation
+from jaild.egress.secrets.interceptor import Interceptor
 from tests.fuzz.secrets import REQUESTS, VALUE, Host, new_turns
 
 GET = b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n"
@@ -137,3 +138,16 @@ async def test_a_jail_rests_after_a_head_that_took_long_to_parse(last, autojump_
         await guest.send_all(GET)
         await server.receive_some()
     assert trio.current_time() > 0
+
+
+async def test_a_handshake_waits_for_its_jails_turn():
+    (guest, inner), (server, outer), turn = trio.socket.socketpair(), trio.socket.socketpair(), trio.Lock()
+    with guest, inner, server, outer:
+        async with trio.open_nursery() as nursery:
+            async with turn:
+                await guest.send(b"\x16")
+                nursery.start_soon(Interceptor(None, turn).carry, inner, outer, "api.test", 443, None)
+                await wait_all_tasks_blocked()
+                assert turn.statistics().tasks_waiting == 1
+            assert await server.recv(1) == b"\x16"
+            nursery.cancel_scope.cancel()

@@ -51,6 +51,7 @@ class Interceptor:
             await self.channel.note(f"{name}:{port} was spoken to without TLS, so it got no secret. Use https://.")
             await pump.pump(guest, server, self._turn, answered)
         elif first:
+            await self._turns.wait()
             outer = await self._verified(server, name, port)
             answered()
             inner = await self._accepted(guest, name, port)
