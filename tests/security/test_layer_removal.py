@@ -143,6 +143,10 @@ UNDER_BATCH = {name: layer for name, layer in LAYERS.items() if name not in ("mo
         [Edit(FORKING, "linux.unshare(linux.CLONE_NEWPID)", "os.getpid() == 1 or linux.unshare(linux.CLONE_NEWPID)")],
         [namespace("pid")],
     ),
+    "network namespace": (  # nor may it bring up the loopback of another's
+        [*LAYERS["network namespace"][0], Edit(CONFINE, "fcntl.ioctl(", "root is None or fcntl.ioctl(")],
+        [namespace("net")],
+    ),
     "descriptors": (
         [*LAYERS["descriptors"][0], Edit("template.py", "        close_all_but()\n        prctl", "        prctl")],
         LAYERS["descriptors"][1],
