@@ -46,6 +46,7 @@ def drop_in(vm: Machine, unit: str, text: str) -> Iterator[None]:
 
 def test_doctor_proves_every_layer_of_the_service(service: Machine) -> None:
     layers = "supervisor namespaces uid privileges seccomp filesystem network time workspace memory tasks cpu python"
+    layers += " snapshots"
     checks = doctor(service, "alice")
     assert {name: check["status"] for name, check in checks.items()} == dict.fromkeys(layers.split(), "ok"), checks
 
