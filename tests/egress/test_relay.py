@@ -146,6 +146,18 @@ def test_a_stuck_relay_is_replaced(service, mcp, echo):
     mcp.python(echo.round_trip).prints("hi\n")
 
 
+@pytest.mark.long
+def test_a_relay_that_is_slow_to_start_is_left_to_finish():
+    with Host() as host:
+        service = Service(host)
+        call = service.mcp.begin("run_shell_command", command="getent hosts api.test", timeout_seconds=1)
+        os.kill(relay := service.relay(), signal.SIGSTOP)
+        service.mcp.finish(call).has(status="timeout").notes("try again")
+        os.kill(relay, signal.SIGCONT)
+        service.mcp.sh("getent hosts api.test").notes("api.test")
+        assert service.relay() == relay
+
+
 def test_the_relay_starts_only_when_needed_and_dies_with_the_supervisor():
     with Host() as host:
         service = Service(host)

@@ -119,7 +119,8 @@ def test_a_pull_onto_a_full_disk_changes_nothing_and_can_be_run_again(pair):
 
 @pytest.mark.long
 @pytest.mark.parametrize("action", ["push", "pull"])
-def test_a_killed_transfer_leaves_every_file_whole_and_can_be_run_again(pair, action):
+def test_a_killed_transfer_leaves_every_file_whole_and_can_be_run_again(pair, action, tmp_path_factory):
+    env = os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("left"))}
     names, chance, seconds = [f"{number % 10}/{number}" for number in range(300)], random.Random(16), 0.0
     pair.begin(dict.fromkeys(names, "a" * 50_000))
     commit(pair.folder)
@@ -129,7 +130,7 @@ def test_a_killed_transfer_leaves_every_file_whole_and_can_be_run_again(pair, ac
         else:
             pair.sh(f"sed -i y/{before}/{letter}/ */*")
         start = time.monotonic()
-        with subprocess.Popen(command(pair, action), stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command(pair, action), stdout=subprocess.DEVNULL, env=env) as process:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(seconds * chance.uniform(0.5, 1) or None)  # the first is left alone, to time it
             process.kill()

@@ -22,7 +22,8 @@ def test_an_allowed_host_is_reachable_and_a_blocked_port_is_named(service: Machi
     service(f"systemd-run --quiet --collect --unit=allowed-host {serve}")
     try:
         until(lambda: service.succeeds("curl -fs http://127.0.0.1:8765/"), "the server")
-        assert "allow" in printed(alice.sh("curl -fsS http://files.test:8765/online.toml", user_id="online"))
+        fetch = "curl -fsS --retry 5 http://files.test:8765/online.toml"  # an emulated relay is slow to start
+        assert "allow" in printed(alice.sh(fetch, user_id="online", timeout_seconds=200))
         assert "8766" in " ".join(alice.sh("curl http://files.test:8766/", user_id="online")["notes"])
     finally:
         service("systemctl stop allowed-host")

@@ -12,6 +12,8 @@ from jaild.protocol.relay import MAX_MESSAGE, Rules
 from jaild.supervisor.base.helper import LOST, Helper
 from jaild.supervisor.base.tasks import log
 
+_START_SECONDS = 60  # on a busy host. To kill one that is still loading would only make the next one load
+
 
 class Relay(Helper):
     def __init__(self, nursery: trio.Nursery, knocks: select.epoll) -> None:
@@ -62,6 +64,11 @@ class Relay(Helper):
                     await relay.flush()  # the rest of a long list of rules
                 if stuck.cancelled_caught:
                     self.kill(relay)
+
+    async def _start(self) -> Channel:
+        channel = await super()._start()
+        self.last_heard = trio.current_time() + _START_SECONDS
+        return channel
 
     async def _ready(self) -> None:
         try:

@@ -12,7 +12,7 @@ from jaild.linux.files import directory
 from jaild.supervisor.base.tasks import Signal, in_thread
 from jaild.supervisor.storage import ext4
 
-_AFTER_THE_CALL = 0.025
+_AFTER_THE_CALL = 0.05
 
 
 class Spare:
