@@ -118,6 +118,7 @@ def _members(kind):
 
 def _signature(subject, function):
     _, *parameters = inspect.signature(function).parameters.values()
+    parameters = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
     yield _requires(subject, (each.name for each in parameters if each.default is each.empty))
     for position, parameter in enumerate(parameters, 1):
         yield f"{subject} takes {parameter.name}"
