@@ -1,4 +1,6 @@
-"""Shared fixtures. One supervisor under the default policy serves the whole run, and each test is a new user."""
+"""Shared fixtures. One supervisor under the default policy serves a whole process, and each test is a new user."""
+
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,8 @@ settings.register_profile(
     "jaild", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("jaild")
+# A shell's `&` has it ignored, and so would each program to which a test sends a Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -20,5 +20,6 @@ def test_an_idle_tenant_reads_zero():
     assert samples(("workspaces", ("t",), 4)) == {
         ("jaild_queued", None): 0,
         ("jaild_sessions", None): 0,
+        ("jaild_snapshots", None): 0,
         ("jaild_workspaces", None): 4,
     }

@@ -47,7 +47,7 @@ def test_the_first_release_upgrades_with_its_files_tokens_access_and_front_ends(
     archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *trees.split()], cwd=Path(__file__).parents[2])
     subprocess.run(service.command(f"cd {clone}; rm -r {trees}; tar -x"), input=archive, check=True)
     service("jaild uninstall; mv /var/lib/jaild /var/lib/jaild.aside")
-    service("sed -i 's/^user_memory/# &/' /etc/jaild/capped.toml")  # a key that the first release lacks
+    service("sed -i -E 's/^(user_memory|extends)/#later &/' /etc/jaild/*.toml")  # what the first release lacks
     try:
         service(f"{clone}/scripts/jaild install --for alice")
         assert service.succeeds("test -d /opt/jaild/current/lib/*/site-packages/jaild/jail")
@@ -65,7 +65,7 @@ def test_the_first_release_upgrades_with_its_files_tokens_access_and_front_ends(
         service("systemctl restart jaild.socket")  # it grants access anew, by the new release's code
         assert service("jaild run -c 'cat note'", "alice") == "kept"
     finally:
-        service("sed -i 's/^# user_memory/user_memory/' /etc/jaild/capped.toml")
+        service("sed -i 's/^#later //' /etc/jaild/*.toml")
         service("jaild uninstall; rm -r /var/lib/jaild; mv /var/lib/jaild.aside /var/lib/jaild")
         service(f"{CHECKOUT}/scripts/jaild install --for alice")
 
@@ -75,7 +75,7 @@ def test_a_failed_upgrade_leaves_the_previous_install_working(service: Machine, 
     before = service(STATE)
     service(f"echo 'CapabilityBoundingSet=~CAP_SETUID' >>{clone}/systemd/jaild.service")  # it starts, but has no jails
     migration = "MIGRATIONS += ('CREATE TABLE later (x);',); FORMAT += 1"  # a format that the old release refuses
-    service.run(f"cat >>{clone}/jaild/supervisor/storage/index.py", input=f"{migration}\n")
+    service.run(f"cat >>{clone}/jaild/supervisor/storage/schema.py", input=f"{migration}\n")
     done = service.run(f"{clone}/scripts/jaild install --for bob", check=False)
     assert done.returncode == 1
     assert "cannot run code" in done.stderr and "The previous install is still in place" in done.stderr

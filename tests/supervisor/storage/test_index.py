@@ -13,6 +13,7 @@ UIDS, ADD = range(1000, 1002), "INSERT INTO workspaces VALUES (NULL, 't', ?, ?, 
 
 
 async def test_no_number_names_a_second_image_across_an_upgrade_or_its_undoing(tmp_path):
+    (tmp_path / "workspaces").mkdir()
     Database(path := str(tmp_path / "index.sqlite"), MIGRATIONS[:1]).close()
     with closing(connect(path, isolation_level=None)) as first:
         first.executemany(ADD, [("kept", 1), ("purged", 2)])
