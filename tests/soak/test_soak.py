@@ -81,7 +81,7 @@ def holdings(host, mcp):
     sockets = (line.split() for line in Path("/proc/net/unix").read_text().splitlines())
     connections = {f"socket:[{row[6]}]" for row in sockets if row[-1] == host.socket and row[5] == "03"}
     assert len(connections) <= 16
-    own = [host.process.pid, *descendants_of(host.process.pid)]
+    own = [host.process.pid, *sorted(descendants_of(host.process.pid))]
     front_end = descriptors(mcp.process.pid, ())
     front_end["socket"] -= len(connections)
     return {

@@ -234,8 +234,10 @@ async def serve_stdio(server: Server[Any], answer: Answer, drain: Drain) -> None
     if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):  # a terminal's flags are shared with the shell
         os.set_blocking(writing, False)
     gc.freeze()  # or a full collection would walk all of the library's models in the middle of a call
-    async with trio.open_nursery() as nursery:
-        transport = _Transport(0, writing, answer, nursery)
-        nursery.start_soon(_exit_when_drained, drain, transport)
-        await server.run(transport, transport, server.create_initialization_options())
-        nursery.cancel_scope.cancel()
+    async with trio.open_nursery() as signals:  # which must still be heard while the last answers wait to be read
+        async with trio.open_nursery() as calls:
+            transport = _Transport(0, writing, answer, calls)
+            signals.start_soon(_exit_when_drained, drain, transport)
+            await server.run(transport, transport, server.create_initialization_options())
+            calls.cancel_scope.cancel()
+        signals.cancel_scope.cancel()
