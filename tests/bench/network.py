@@ -3,6 +3,7 @@
 The exit code is 1 if a target is missed.
 """
 
+import random
 import statistics
 import subprocess
 import sys
@@ -44,9 +45,12 @@ def serve(connection, _):
 
 
 def medians(contestants, rounds):
-    """Each one's median, taking turns, without the first round."""
-    samples = [[contestant() for contestant in contestants] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+    """Each one's median, without the first round. The order changes, so that none always follows the heaviest."""
+    samples, chance = {contestant: [] for contestant in contestants}, random.Random(0)
+    for _ in range(rounds + 1):
+        for contestant in chance.sample(contestants, len(contestants)):
+            samples[contestant].append(contestant())
+    return [statistics.median(each[1:]) for each in samples.values()]
 
 
 def throughput(mcp, port, direction):

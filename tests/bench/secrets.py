@@ -18,7 +18,7 @@ from tests.egress.servers import make_certificate
 from tests.support import Host
 
 KEY = "sk-Zq7w3Lm9Xv2Rt5Bn8Kd4Hs6"
-ROUNDS = 11
+ROUNDS = 31
 # Prints the median milliseconds of a request. A wrong key would get 401.
 REQUESTS = """
 import http.client, os, socket, ssl, statistics, time
