@@ -115,16 +115,27 @@ def test_a_port_is_reached_by_its_own_user_alone_and_each_attempt_is_audited(cli
     }
 
 
+def test_a_connection_is_in_the_audit_log_before_its_caller_has_it(client, user):
+    serve(client, user)
+    auditor = client.with_tenant("jaild-mcp")
+    for made in range(1, 201):
+        with client.connect_port(8000, user=user):
+            assert len(auditor.audit(user=user, event="port_connect", limit=300)) == made
+
+
 def test_root_keeps_no_part_of_a_connection(host, client, user):
+    def held():
+        names = []
+        for path in Path(f"/proc/{host.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                names.append(path.readlink())
+        assert names
+        return names
+
     serve(client, user)
     with client.connect_port(8000, user=user) as connection:
         name = Path(f"/proc/self/fd/{connection.fileno()}").readlink()
-        client.identify()
-        held = []
-        for path in Path(f"/proc/{host.process.pid}/fd").iterdir():
-            with suppress(FileNotFoundError):
-                held.append(path.readlink())
-        assert held and name not in held
+        until(lambda: name not in held())  # it can close its copy only after it has sent it
 
 
 def test_a_forward_listens_on_loopback_only_and_no_longer_than_its_block(client, user):

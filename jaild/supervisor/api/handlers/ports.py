@@ -21,12 +21,12 @@ async def connect(call: Call, operation: ConnectPort) -> None:
     with call.trail.audited("port_connect", who, port=operation.port) as entry:
         call.service.index.require_known(who, operation.workspace)
         jail, connection = await _dial(_candidates(call, operation), operation.port)
-        try:
-            entry["job"] = jail.label
-            await call.client.channel.send(Chunk(b""), [connection.fileno()])
-        finally:
-            with trio.CancelScope(shield=True):  # a quick client can make this the last close, and one that lingers
-                await trio.to_thread.run_sync(os.close, connection.detach(), limiter=_THREADS)
+        entry["job"] = jail.label
+    try:
+        await call.client.channel.send(Chunk(b""), [connection.fileno()])
+    finally:
+        with trio.CancelScope(shield=True):  # a quick client can make this the last close, and one that lingers
+            await trio.to_thread.run_sync(os.close, connection.detach(), limiter=_THREADS)
     await trio.sleep_forever()  # it counts against the user's share until the client hangs up
 
 
