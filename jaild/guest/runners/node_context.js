@@ -1,6 +1,7 @@
 // A live Node: runs each cell in one global scope, and prints the value of a last expression.
 // A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code.
 'use strict';
+const { createHook } = require('async_hooks');
 const fs = require('fs');
 const Module = require('module');
 const net = require('net');
@@ -22,6 +23,7 @@ const { stdout, stderr } = process;
 const [print, printError] = [stdout, stderr].map((stream) => stream.write.bind(stream));
 const spares = [1, 2].map((fd) => fs.openSync(`/proc/self/fd/${fd}`, 'w'));
 
+const fileWork = new Set(); // begun in the running cell, and not yet called back
 let abandon = null; // ends the running cell with an exit code
 
 const note = (text) => fs.appendFileSync(NOTES, `${text}\n`);
@@ -104,16 +106,33 @@ function parse(file) {
   }
 }
 
+// Node 26 lists no active resource for readFile and writeFile, so a hook follows them. It stays off in a Node that
+// doesn't ask for `trackPromises`, where it would slow every await.
+function watchFileWork() {
+  let cheap = false;
+  const hook = createHook({
+    init: (id, type) => type === 'FSREQCALLBACK' && fileWork.add(id),
+    after: (id) => fileWork.delete(id),
+    get trackPromises() {
+      cheap = true;
+      return false;
+    },
+  });
+  if (cheap) hook.enable();
+}
+
+const count = (kinds) => fileWork.size + process.getActiveResourcesInfo().filter((kind) => kinds.test(kind)).length;
+
 // So that the output of `fs.readFile(name, callback)` belongs to this call. Timers and servers are not waited for.
 async function letCallbacksRun() {
   await timers.setImmediate();
   for (let waited = 0; waited < CALLBACK_MILLISECONDS; waited += 2) {
-    if (!process.getActiveResourcesInfo().some((kind) => kind.includes('Req'))) return;
+    if (!count(/Req/)) return;
     await timers.setTimeout(2);
   }
 }
 
-const pendingWork = () => process.getActiveResourcesInfo().filter((kind) => /Timeout|Process|Req/.test(kind)).length;
+const pendingWork = () => count(/Timeout|Process|Req/);
 
 async function execute(file, cell) {
   enterDirectory();
@@ -134,6 +153,7 @@ async function execute(file, cell) {
 
 async function run(file) {
   const cell = { over: false, awaiting: false };
+  fileWork.clear();
   const pendingBefore = pendingWork();
   openInput();
   process.exitCode = undefined;
@@ -154,6 +174,7 @@ async function run(file) {
 
 defineGlobals(process.env.HOME);
 lookOnlyWherePackagesExist();
+watchFileWork();
 for (const stream of [stdout, stderr]) {
   stream._handle.setBlocking(true); // so a cell's output is in the pipe before its answer
   stream.end = (...last) => { // later cells need the stream

@@ -189,6 +189,17 @@ def test_node_takes_declarations_again_imports_and_await(mcp):
     )
 
 
+def test_a_node_cell_waits_for_the_callbacks_of_slow_file_work(mcp):
+    run = context(mcp, "node")
+    for code, printed in [
+        ("fs.writeFile('big', Buffer.alloc(20e6), (error) => console.log(error))", "null\n"),
+        ("fs.readFile('big', (_, data) => console.log(data.length))", "20000000\n"),
+        ("void fs.promises.readFile('big').then((data) => console.log(data.length))", "20000000\n"),
+        ("fs.readFile('absent', (error) => console.log(error.code))", "ENOENT\n"),
+    ]:
+        run(f"const fs = require('fs')\n{code}").prints(printed).has(notes=[])
+
+
 def test_node_loads_what_was_written_or_installed_after_a_failed_attempt(mcp):
     run = context(mcp, "node")
     mcp.write("node_modules/other/index.js", "")
