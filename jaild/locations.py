@@ -12,6 +12,7 @@ RUNNERS = f"{PACKAGE}/guest/runners"
 
 CONFIG = "/etc/jaild/jaild.toml"
 DPKG_STATUS = "/var/lib/dpkg/status"
+IMAGES = "/opt/jaild/images"
 OPERATOR_LANGUAGES = "/etc/jaild/languages"
 SOCKET = "/run/jaild/jaild.sock"
 STATE = "/var/lib/jaild"

@@ -29,6 +29,7 @@ from jaild.protocol.results import (
     Usage,
     WorkspaceInfo,
 )
+from jaild.protocol.sandboxes import SandboxInfo
 
 __all__ = [
     "Catalog",
@@ -50,6 +51,7 @@ __all__ = [
     "Replacements",
     "Resize",
     "RunResult",
+    "SandboxInfo",
     "SavedWorkspace",
     "SessionInfo",
     "SnapshotInfo",

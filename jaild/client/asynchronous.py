@@ -8,13 +8,14 @@ from jaild.client.in_order import InOrder, Window
 from jaild.client.operator import OperatorMethods
 from jaild.client.ports import PortMethods
 from jaild.client.programs import Defaults, Program, Runner, several, size_of
+from jaild.client.sandboxes import SandboxMethods
 from jaild.client.snapshots import SnapshotMethods
 from jaild.client.user import UserMethods
 from jaild.errors import JaildError
 from jaild.protocol.results import RunResult
 
 
-class Client(UserMethods, FileMethods, SnapshotMethods, PortMethods, OperatorMethods):
+class Client(UserMethods, FileMethods, SnapshotMethods, PortMethods, SandboxMethods, OperatorMethods):
     """Connects on first use, and again after the supervisor restarts. Any number of tasks may share one."""
 
     def run_many(

@@ -1,14 +1,26 @@
 """Reaching a server that runs in a jail."""
 
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 
+from jaild.client.connection import Connection
 from jaild.client.requester import Requester
 from jaild.errors import JaildError
 from jaild.protocol import operations as op
 from jaild.protocol.shares import Overloaded
+
+
+@contextmanager
+def connected(request: Connection) -> Iterator[socket.socket]:
+    """The socket that came with the request's first Chunk. Both are closed when the block ends."""
+    with closing(request):
+        if not request.descriptors:  # the kernel drops one that does not fit
+            raise Overloaded("This process cannot open another connection")
+        with socket.socket(fileno=request.descriptors.pop()) as connection:
+            connection.setblocking(True)
+            yield connection
 
 
 class PortMethods(Requester):
@@ -21,12 +33,8 @@ class PortMethods(Requester):
         Without `job_id`, the job is the one that has the port in its `ports`, or else any that listens there.
         """
         request, _ = await self._begin(op.ConnectPort(user=user, workspace=workspace, port=port, job_id=job_id))
-        with closing(request):
-            if not request.descriptors:  # the kernel drops one that does not fit
-                raise Overloaded("This process cannot open another connection")
-            with socket.socket(fileno=request.descriptors.pop()) as connection:
-                connection.setblocking(True)
-                yield connection
+        with connected(request) as connection:
+            yield connection
 
     @asynccontextmanager
     async def forward(

@@ -60,6 +60,7 @@ class _File(Struct, frozen=True):
     state_dir: str = locations.STATE
     policy: str = "default"
     languages: str = locations.OPERATOR_LANGUAGES
+    images: str = locations.IMAGES
     host: Host = field(default_factory=Host)
     tenants: dict[str, _Tenant] = {}
 
@@ -70,6 +71,7 @@ class Config:
     socket: str
     state_dir: str
     languages: str  # a folder of the operator's own language files
+    images: str  # the store of container images
     host: Host
     policy: Policy
     assigned: dict[tuple[str, str | None], Policy]
@@ -125,6 +127,7 @@ def load_config(
         socket=socket or os.path.join(directory, file.socket),
         state_dir=state_dir or os.path.join(directory, file.state_dir),
         languages=os.path.join(directory, file.languages),
+        images=os.path.join(directory, file.images),
         host=file.host,
         policy=load_policy(policy) if policy else load_policy(file.policy, directory),
         assigned={who: loaded[name] for who, name in names.items()},

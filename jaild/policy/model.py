@@ -39,6 +39,7 @@ class Limits(Struct, frozen=True):
     user_memory: Size  # 0: only the host's total binds
     snapshots: Annotated[int, Meta(ge=0, le=4096)]
     workspaces: Annotated[int, Meta(ge=0, le=4096)]  # named ones, beside the main one
+    sandboxes: Annotated[int, Meta(ge=0, le=4096)]  # running or paused
 
     def __post_init__(self) -> None:
         for key, smallest in _SMALLEST.items():
@@ -51,6 +52,8 @@ class Limits(Struct, frozen=True):
 
 
 class SystemPolicy(Struct, frozen=True):
+    image: str = ""  # its name; "" is the host's /usr
+    writable: bool = False
     debuggers: bool = False
     templates: bool = False  # fork jails from a started interpreter, where the language has one
     preload: dict[str, tuple[str, ...]] = {}  # by language, libraries to import ahead beside its own

@@ -9,6 +9,7 @@ from jaild.protocol.envelope import Refusal, Resize
 CODE_DIRECTORY = "/code"
 OUTPUT_DIRECTORY = "/output"
 FOLDER_LIST = "/etc/jaild-mounts"  # the targets of the policy's [mounts], one a line, if it has any
+AGENT_PORT = 49983
 MAX_FIGURES = 4
 MAX_FIGURE_BYTES = 1 << 20
 MAX_NOTES = 8
@@ -55,6 +56,18 @@ class Cell(Struct, tag=True):
     working_directory: str | None = None
 
 
+class Interpreter(Struct):
+    argv: Argv
+    env: dict[str, str]
+
+
+class Serve(Struct, tag=True):
+    """Become a sandbox's agent, for good. Answered by Ready, once it listens on AGENT_PORT."""
+
+    env: dict[str, str]  # a shell command's
+    interpreters: dict[str, Interpreter]  # by language, each that has contexts
+
+
 class Interrupt(Struct, tag=True):
     pass
 
@@ -75,5 +88,5 @@ class Finished(Struct, tag=True, kw_only=True):
     figures: Annotated[list[Annotated[bytes, Meta(max_length=MAX_FIGURE_BYTES)]], Meta(max_length=MAX_FIGURES)] = []
 
 
-Order = Prestart | Start | Cell | Interrupt | Resize
+Order = Prestart | Start | Cell | Serve | Interrupt | Resize
 Report = Ready | Finished | Refusal
