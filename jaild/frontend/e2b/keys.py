@@ -1,0 +1,60 @@
+"""Finds a sandbox's key for the requests that carry only something derived from it.
+
+Such callers have proved nothing yet, so however many there are, they share a few questions a second to the supervisor.
+"""
+
+import hmac
+import math
+from collections.abc import Mapping
+
+import trio
+
+from jaild.client import Client
+
+_PAUSE_SECONDS = 0.25
+
+
+def traffic_token(key: str) -> str:
+    """It does not give the key away."""
+    return hmac.new(key.encode(), b"traffic", "sha256").hexdigest()
+
+
+class Keys:
+    """A key from here may be a dead sandbox's. The supervisor judges it when it is used."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._known: dict[str, str] = {}
+        self._recent: dict[str, str] = {}  # which an answer on its way may lack
+        self._asked = -math.inf
+        self._asking = trio.Lock()
+
+    def learn(self, name: str, key: str) -> None:
+        self._known[name] = self._recent[name] = key
+
+    def forget(self, name: str) -> None:
+        self._known.pop(name, None)
+        self._recent.pop(name, None)
+
+    async def all(self) -> Mapping[str, str]:
+        """By name. What another process did in the last moment may be missing."""
+        await self._refresh(trio.current_time() - _PAUSE_SECONDS)
+        return dict(self._known)
+
+    async def key_of(self, name: str) -> str | None:
+        if name not in self._known:
+            await self._refresh(trio.current_time())
+        return self._known.get(name)
+
+    async def key_for_traffic_token(self, name: str, token: str) -> str | None:
+        key = await self.key_of(name)
+        if key is None or not hmac.compare_digest(traffic_token(key).encode(), token.encode(errors="replace")):
+            return None
+        return key
+
+    async def _refresh(self, since: float) -> None:
+        async with self._asking:
+            if self._asked < since:
+                await trio.sleep_until(self._asked + _PAUSE_SECONDS)
+                self._asked, self._recent = trio.current_time(), {}
+                self._known = await self._client.sandbox_keys() | self._recent
