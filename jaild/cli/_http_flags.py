@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from jaild import accounts
 from jaild.admin.accounts import may_vouch
 from jaild.errors import JaildError, quote
-from jaild.frontend.http.hosts import Authority, origin, parse_authority
+from jaild.frontend.http.hosts import Authority, origin, parse_authority, parse_domain
 from jaild.frontend.http.oauth.names import check_issuer
 from jaild.frontend.http.settings import OAuth, Settings
 
@@ -78,6 +78,8 @@ _OPTIONS = (
         metavar="S",
         help="How long a file link works.",
     ),
+    click.option("--e2b", is_flag=True, help="Also serve E2B's API, to its SDKs, on the same port."),
+    click.option("--preview-domain", metavar="D", help="With --e2b, serve each sandbox's ports at PORT-ID.D."),
 )
 
 
@@ -110,6 +112,8 @@ def http_settings(
     tls_key: str | None,
     request_timeout: int,
     link_lifetime: int,
+    e2b: bool,
+    preview_domain: str | None,
 ) -> Settings:
     address = parse_authority(bind)
     if address is None or address.port is None:
@@ -122,6 +126,8 @@ def http_settings(
         raise _invalid(f"--user-header {quote(user_header)} is not a header's name. Write it like X-User-Id.")
     if (tls_cert is None) != (tls_key is None):
         raise _invalid("--tls-cert and --tls-key go together. Give both, or neither.")
+    if preview_domain is not None and not e2b:
+        raise _invalid("--preview-domain is for E2B's sandboxes. Add --e2b, or leave it out.")
     hosts = [_allowed_host(name) for names in allowed_hosts for name in names.split(",")]
     if address.host not in _EVERY_ADDRESS:
         hosts.append(Authority(address.host))
@@ -139,6 +145,8 @@ def http_settings(
         request_timeout=request_timeout,
         link_lifetime=link_lifetime,
         oauth=_oauth(oauth_issuer, oauth_audience, oauth_claim, oauth_scopes),
+        e2b=e2b,
+        preview_domain=None if preview_domain is None else parse_domain(preview_domain, "--preview-domain"),
     )
 
 

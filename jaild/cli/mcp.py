@@ -221,10 +221,15 @@ def _serve_stdio(toolbox: Toolbox, options: Options, ready: _Ready) -> None:
 def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Settings) -> None:
     from jaild.frontend.http.listener import listen
 
+    if settings.e2b and (not options.allow_execution or options.languages):
+        cure = "Give --allow-execution and no --language, or leave --e2b out."
+        raise JaildError("invalid_argument", f"--e2b lets callers run any program. {cure}")
     listener = listen(settings)  # before the slow imports, so that a wrong flag is reported at once
     if not listener.loopback and listener.tls is None:
         logging.warning("tokens will cross the network in clear text: add --tls-cert and --tls-key, or a TLS proxy")
 
+    from jaild.frontend.e2b.endpoint import open_e2b
+    from jaild.frontend.http.api import ApiOpener
     from jaild.frontend.http.oauth.resource import Resource
     from jaild.frontend.http.serve import serve_http
     from jaild.frontend.mcp.endpoint import open_mcp
@@ -234,5 +239,8 @@ def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Set
         become_front_end(accounts.HTTP if oauth and not needs_tenant else accounts.FRONT_END, oauth=oauth is not None)
 
     oauth = Resource(settings.oauth, settings, listener) if settings.oauth else None
+    apis: list[ApiOpener] = [partial(open_mcp, toolbox)]
+    if settings.e2b:
+        apis.append(partial(open_e2b, settings))
     with ready(toolbox, give_up_root) as path:
-        trio.run(serve_http, [partial(open_mcp, toolbox)], path, options.user, settings, listener, oauth)
+        trio.run(serve_http, apis, path, options.user, settings, listener, oauth)

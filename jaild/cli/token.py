@@ -7,6 +7,7 @@ import click
 from jaild.cli._common import json_option, print_json, print_table, with_client
 from jaild.client import Client
 from jaild.errors import JaildError, quote
+from jaild.frontend.token_spelling import for_e2b, for_jaild
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _LONGEST = 36500 * 86400
@@ -21,12 +22,14 @@ def command() -> None:
 @click.option("--user", metavar="ID", help="The token acts for this user alone.")
 @click.option("--any-user", is_flag=True, help="The token acts for every user of the tenant: for a trusted proxy.")
 @click.option("--expires", metavar="DURATION", help="Such as 90s, 30m, 12h, 30d or 2w.  [default: never]")
+@click.option("--e2b", is_flag=True, help="Spell it as E2B's SDKs demand.")
 @with_client
-async def create(client: Client, user: str | None, any_user: bool, expires: str | None) -> None:
+async def create(client: Client, user: str | None, any_user: bool, expires: str | None, e2b: bool) -> None:
     """Print a new token. It is stored hashed, and can't be shown again."""
     if (user is not None) == any_user:
         raise JaildError("invalid_argument", "Say whom the token is for: either --user ID or --any-user.")
-    click.echo(await client.create_token(user, lifetime=None if expires is None else _seconds(expires)))
+    token = await client.create_token(user, lifetime=None if expires is None else _seconds(expires))
+    click.echo(for_e2b(token) if e2b else token)
 
 
 @command.command("list")
@@ -49,7 +52,7 @@ async def list_tokens(client: Client, as_json: bool) -> None:
 @with_client
 async def revoke(client: Client, token_id: str) -> None:
     """Revoke a token and its file links at once. ID is from `jaild token list`, or the token itself."""
-    await client.revoke_token(token_id)
+    await client.revoke_token(for_jaild(token_id))
 
 
 def _seconds(duration: str) -> float:

@@ -14,6 +14,7 @@ class Note(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}  # for every process that is started in it
     public: bool = False  # its previews need no traffic token
     host: str | None = None  # the Host that its previews are sent, with ${PORT} for the port
+    tls_ports: tuple[int, ...] = ()  # that speak HTTPS
     attempt: str | None = None  # identifies the request that made it, so that a retry makes no other
 
     @classmethod

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from starlette.requests import Request
+
 from jaild.client import Client
 from jaild.frontend.drain import Drain
 from jaild.frontend.http.exchange import Exchange
@@ -40,6 +42,8 @@ class Api:
     path: str  # where to point a client
     routes: Mapping[str, Handler]  # by a regular expression for the whole path
     wording: Wording
+    # Takes the requests that are for a site of its own, whatever their path. Their Host and Origin are its to judge.
+    claim: Callable[[Request], Handler | None] = lambda _: None
 
     def handler_for(self, path: str) -> Handler | None:
         return next((handler for pattern, handler in self.routes.items() if re.fullmatch(pattern, path)), None)

@@ -29,14 +29,12 @@ class App:
         self._hosts, self._timeout = Hosts(settings.allowed_hosts), settings.request_timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":  # a WebSocket
-            scope["state"]["hang_up"]()
-            return
         exchange = Exchange(scope, receive, send, self._timeout)
-        handler, wording = self._route(scope["path"])
+        claimed = self._claim(exchange.request)
+        handler, wording = claimed or self._route(scope["path"])
         try:
             exchange.check_length()
-            if scope["path"] != _HEALTH:  # a load balancer asks by address, and learns nothing else
+            if not claimed and scope["path"] != _HEALTH:  # a load balancer asks by address, and learns nothing else
                 self._check_host_and_origin(exchange.request)
             with self._commons.drain.admitted(drain.SECONDS + 1):  # a tool that is cut off says so first
                 await handler(exchange)
@@ -46,6 +44,9 @@ class App:
             if exchange.status is None:  # or else the client learns of it from a response that is cut short
                 await exchange.respond(wording(refusal_for(error)))
         await exchange.finish()
+
+    def _claim(self, request: Request) -> tuple[Handler, Wording] | None:
+        return next(((handler, api.wording) for api in self._apis if (handler := api.claim(request))), None)
 
     def _route(self, path: str) -> tuple[Handler, Wording]:
         if path == _HEALTH:
@@ -71,7 +72,7 @@ class App:
                 raise JaildError("not_allowed", f"Pages from {quote(origin, 80)} may not use this service. {cure}")
 
     async def _nothing(self, _: Exchange) -> None:
-        ways = " ".join(f"The {api.name} endpoint is {api.path}." for api in self._apis)
+        ways = " ".join(f"The {api.name} endpoint is {api.path}." for api in self._apis if api.path)
         raise JaildError("not_found", f"Nothing is here. {ways}")
 
     async def _link(self, exchange: Exchange) -> None:

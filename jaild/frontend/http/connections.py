@@ -8,6 +8,7 @@ import logging
 import math
 import resource
 import ssl
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -16,7 +17,9 @@ import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
-from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.events import Request
+from hypercorn.protocol.h11 import STREAM_ID, H11Protocol
+from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
@@ -85,6 +88,23 @@ class _Http11(H11Protocol):
     async def _check_protocol(self, event: h11.Request) -> None:
         """Declines HTTP/2, so that a connection carries one request at a time and closing it cancels just that."""
 
+    async def _create_stream(self, request: h11.Request) -> None:
+        """A WebSocket's handshake is a request like any other. Hypercorn would gather whole messages in memory."""
+        ends = self.client, self.server
+        self.stream = HTTPStream(
+            self.app, self.config, self.context, self.task_group, self.ssl, *ends, self.stream_send, STREAM_ID
+        )
+        await self.stream.handle(
+            Request(
+                stream_id=STREAM_ID,
+                headers=list(request.headers),
+                http_version=request.http_version.decode(),
+                method=request.method.decode().upper(),
+                raw_path=request.target,
+                state=self.connection_state,
+            )
+        )
+
 
 class _Connection:
     def __init__(self, owner: Connections, stream: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
@@ -110,8 +130,15 @@ class _Connection:
         self._set_idle(True)
 
     async def serve(self) -> None:
+        async def raw_input() -> AsyncIterator[bytes]:
+            """This and `raw_output` are the connection after a 101, when the protocol below waits for ever."""
+            yield protocol.connection.trailing_data[0]
+            while data := await self._stream.receive_some(_PIECE):
+                yield bytes(data)
+
         owner = self._owner
         state = ConnectionState({"hang_up": self.hang_up, "keep_place": self.keep_place, "give_way": self.give_way})
+        state.update(raw_input=raw_input, raw_output=self._write)
         ends = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
         self._set_idle(True)
         with self._life:
@@ -144,14 +171,14 @@ class _Connection:
             self.hang_up()
         elif isinstance(event, RawData) and event.data:
             with suppress(trio.BrokenResourceError, trio.TooSlowError):
-                await self._write(memoryview(event.data))
+                await self._write(event.data)
 
-    async def _write(self, data: memoryview) -> None:
+    async def _write(self, data: bytes) -> None:
         try:
             async with self._sending:
                 for start in range(0, len(data), _PIECE):
                     with trio.fail_after(self._owner.timeout):
-                        await self._stream.send_all(data[start : start + _PIECE])
+                        await self._stream.send_all(memoryview(data)[start : start + _PIECE])
         except BaseException:  # after a gap in the stream, nothing more would make sense to the client
             self.hang_up()
             raise

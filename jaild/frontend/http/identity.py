@@ -15,6 +15,7 @@ from jaild.errors import JaildError, quote
 from jaild.frontend.http.oauth.resource import Resource
 from jaild.frontend.http.settings import Settings
 from jaild.frontend.http.sieve import Sieve
+from jaild.frontend.token_spelling import for_jaild
 from jaild.protocol.identity import check_name
 from jaild.protocol.results import Identity
 
@@ -53,11 +54,14 @@ class Gate:
         self._known: dict[str, None] = {}  # tokens that were valid when last used, which spares them only the sieve
         self._asking = trio.CapacityLimiter(16)  # each takes a connection, before its user's share is counted
 
-    async def admit(self, request: Request, *, needs_user: bool = True) -> Visitor:
-        """A token, --user and the user header may each pin the user. Where several do, they must agree."""
+    async def admit(self, request: Request, *, needs_user: bool = True, token: str | None = None) -> Visitor:
+        """A token, --user and the user header may each pin the user. Where several do, they must agree.
+
+        `token` is for an API that carries it elsewhere than in Authorization.
+        """
         headers = request.headers
         try:
-            visitor = await self._authenticate(headers)
+            visitor = await (self._authenticate(headers) if token is None else self._judge(token))
         except JaildError as error:
             raise self._oauth.with_challenge(error, headers) if self._oauth else error from None
         named = self._named_user(headers, required=needs_user and visitor.pinned is None)
@@ -75,9 +79,20 @@ class Gate:
         scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise JaildError("unauthenticated", f"Sign in with OAuth. Or: {_MISSING}" if self._oauth else _MISSING)
+        return await self._judge(token)
+
+    def could_be_token(self, text: str) -> bool:
+        """Whether it has the form of one of jaild's, or is the shared one."""
+        return bool(_TOKEN.fullmatch(for_jaild(text))) or self._is_shared(text)
+
+    def _is_shared(self, token: str) -> bool:
         shared = self._settings.auth_token
-        if shared is not None and hmac.compare_digest(token.encode("latin-1"), shared.encode()):
+        return shared is not None and hmac.compare_digest(token.encode("latin-1"), shared.encode())
+
+    async def _judge(self, token: str) -> Visitor:
+        if self._is_shared(token):
             return Visitor(None, None, None)
+        token = for_jaild(token)
         if self._oauth and not token.startswith("jaild_"):
             return await self._signed_in(self._oauth, token)
         identity = await self.identify(token)

@@ -26,3 +26,5 @@ class Settings:
     request_timeout: float
     link_lifetime: float
     oauth: OAuth | None = None
+    e2b: bool = False
+    preview_domain: Authority | None = None
