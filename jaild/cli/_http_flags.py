@@ -78,8 +78,16 @@ _OPTIONS = (
         metavar="S",
         help="How long a file link works.",
     ),
-    click.option("--e2b", is_flag=True, help="Also serve E2B's API, to its SDKs, on the same port."),
-    click.option("--preview-domain", metavar="D", help="With --e2b, serve each sandbox's ports at PORT-ID.D."),
+    click.option(
+        "--e2b", is_flag=True, envvar="JAILD_E2B", show_envvar=True, help="Also serve E2B's API, on the same port."
+    ),
+    click.option(
+        "--preview-domain",
+        envvar="JAILD_PREVIEW_DOMAIN",
+        show_envvar=True,
+        metavar="DOMAIN[:PORT]",
+        help="With --e2b, serve each sandbox's ports at PORT-ID.DOMAIN.",
+    ),
 )
 
 
@@ -132,7 +140,7 @@ def http_settings(
     if address.host not in _EVERY_ADDRESS:
         hosts.append(Authority(address.host))
     if public_url is not None:
-        public_url, public_host = _public_url(public_url)
+        public_url, public_host = parse_public_url(public_url, "--public-url")
         hosts.append(public_host)
     return Settings(
         bind=address,
@@ -178,11 +186,11 @@ def _allowed_host(name: str) -> Authority:
     )
 
 
-def _public_url(url: str) -> tuple[str, Authority]:
+def parse_public_url(url: str, flag: str) -> tuple[str, Authority]:
     """Takes the endpoint's URL as well as the service's."""
     if (match := _PUBLIC_URL.fullmatch(url)) and (host := parse_authority(match[2])):
         return origin(match[1], host) + match[3], Authority(host.host)
-    raise _invalid(f"--public-url {quote(url)} is not a plain URL. Write it like https://jaild.example.com.")
+    raise _invalid(f"{flag} {quote(url)} is not a plain URL. Write it like https://jaild.example.com.")
 
 
 def _invalid(message: str) -> JaildError:

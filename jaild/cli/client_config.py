@@ -7,6 +7,7 @@ import click
 import tomlkit
 
 from jaild.cli._common import print_json, socket_option
+from jaild.cli._http_flags import parse_public_url
 from jaild.cli._project_flags import project_options, require_project
 from jaild.errors import JaildError, quote
 
@@ -18,6 +19,7 @@ _WHERE = {
     "gemini": "Merge this into ~/.gemini/settings.json.",
     "vscode": "Merge this into .vscode/mcp.json.",
 }
+_URL = "http://127.0.0.1:8080"
 # Claude Desktop gives up on a call after about 60 s, and has no setting for it. A run that jaild stops first
 # still returns its output.
 _DESKTOP_FLAGS = ["--max-timeout", "50"]
@@ -26,13 +28,15 @@ _CODEX_WAITS = {"startup_timeout_sec": 60, "tool_timeout_sec": 330}
 
 
 @click.command("client-config")
-@click.argument("client", type=click.Choice(list(_WHERE)))
+@click.argument("client", type=click.Choice([*_WHERE, "e2b"]))
+@click.option("--url", help=f"For e2b: where the HTTP service is reached.  [default: {_URL}]")
 @click.option("--ssh", "host", metavar="HOST", help="The client runs elsewhere, and reaches this host by ssh.")
 @click.option("--user", metavar="ID", help="Pin the client to this user's workspace.")
 @project_options
 @socket_option
 def command(
     client: str,
+    url: str | None,
     host: str | None,
     user: str | None,
     project: str | None,
@@ -41,7 +45,16 @@ def command(
     no_history: bool,
     socket: str | None,
 ) -> None:
-    """Print a ready entry for an MCP client's settings."""
+    """Print a ready entry for an MCP client's settings, or the variables for E2B's SDKs."""
+    if client == "e2b":
+        if host is not None or project is not None or write_back or globs or no_history:
+            raise JaildError(
+                "invalid_argument", "E2B's SDKs speak HTTP, so only --url and --user apply. Leave the rest out."
+            )
+        _print_variables(parse_public_url(url or _URL, "--url")[0], user)
+        return
+    if url is not None:
+        raise JaildError("invalid_argument", f"--url is for e2b, and {client} starts jaild itself. Leave it out.")
     argv = [*_own_command(), "mcp", "--allow-execution"]
     argv += ["--socket", os.path.abspath(socket)] if socket else []
     argv += [f"--user={user}"] if user else []
@@ -61,6 +74,13 @@ def command(
     else:
         print_json({"servers" if client == "vscode" else "mcpServers": {"jaild": entry}})
     click.echo(_WHERE[client], err=True)
+
+
+def _print_variables(url: str, user: str | None) -> None:
+    for name, value in (("E2B_API_URL", url), ("E2B_SANDBOX_URL", url), ("E2B_API_KEY", "TOKEN")):
+        click.echo(f"export {name}={shlex.quote(value)}")
+    making = shlex.join(["sudo", "jaild", "token", "create", "--e2b", f"--user={user or 'ID'}"])
+    click.echo(f"Set these where the program runs. For TOKEN, put what `{making}` prints.", err=True)
 
 
 def _folder(project: str) -> str:

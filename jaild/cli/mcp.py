@@ -228,7 +228,6 @@ def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Set
     if not listener.loopback and listener.tls is None:
         logging.warning("tokens will cross the network in clear text: add --tls-cert and --tls-key, or a TLS proxy")
 
-    from jaild.frontend.e2b.endpoint import open_e2b
     from jaild.frontend.http.api import ApiOpener
     from jaild.frontend.http.oauth.resource import Resource
     from jaild.frontend.http.serve import serve_http
@@ -241,6 +240,8 @@ def _serve_http(toolbox: Toolbox, options: Options, ready: _Ready, settings: Set
     oauth = Resource(settings.oauth, settings, listener) if settings.oauth else None
     apis: list[ApiOpener] = [partial(open_mcp, toolbox)]
     if settings.e2b:
+        from jaild.frontend.e2b.endpoint import open_e2b
+
         apis.append(partial(open_e2b, settings))
     with ready(toolbox, give_up_root) as path:
         trio.run(serve_http, apis, path, options.user, settings, listener, oauth)

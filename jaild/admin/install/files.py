@@ -12,7 +12,12 @@ from jaild.policy.config import load_config
 
 
 def chosen(
-    grant: Collection[str], revoke: Collection[str], bind: str | None, issuer: str | None = None
+    grant: Collection[str],
+    revoke: Collection[str],
+    bind: str | None,
+    issuer: str | None = None,
+    e2b: bool | None = None,
+    domain: str | None = None,
 ) -> dict[Path, Content]:
     """What the flags and jaild.toml decide. Refuses a bad one, and changes nothing. An empty issuer is none."""
     listed = access.listed()
@@ -28,10 +33,12 @@ def chosen(
     files: dict[Path, Content] = {layout.ACCOUNTS: access.listing({*listed, *grant} - {*revoke}).encode()}
     if bind is not None:
         files[layout.HTTP_DROP_IN] = http.drop_in(bind).encode()
-    if issuer and bind is None and not layout.HTTP_DROP_IN.exists():
+    served = bind is not None or layout.HTTP_DROP_IN.exists()
+    if issuer and not served:
         raise JaildError("invalid_argument", "--oauth-issuer is for the HTTP service. Add --http ADDR:PORT.")
     if issuer is not None:
         files[layout.OAUTH_DROP_IN] = http.oauth_drop_in(issuer).encode() if issuer else None
+    files |= http.e2b_drop_ins(e2b, domain, served)
     files[layout.STATE_DROP_IN] = state_drop_in(Path(load_config().state_dir))
     return files
 

@@ -1,4 +1,4 @@
-"""The HTTP unit's address and OAuth provider, and the proof that it listens."""
+"""The HTTP unit's address, OAuth provider and E2B settings, and the proof that it listens."""
 
 import contextlib
 import ipaddress
@@ -9,7 +9,9 @@ from pathlib import Path
 
 from jaild import accounts
 from jaild.admin.install import host, layout
+from jaild.admin.install.changes import Content
 from jaild.errors import JaildError, quote
+from jaild.frontend.http.hosts import parse_domain
 from jaild.frontend.http.oauth.names import check_issuer
 
 _PATIENCE = 180  # seconds
@@ -45,6 +47,27 @@ def oauth_drop_in(issuer: str) -> str:
         f"SupplementaryGroups={accounts.HTTP}",  # for its TLS key
     ]
     return "\n".join(lines) + "\n"
+
+
+def e2b_drop_ins(on: bool | None, domain: str | None, served: bool) -> dict[Path, Content]:
+    """None keeps an earlier choice, and an empty domain is none. `served`: the HTTP unit has an address."""
+    if on and not served:
+        raise JaildError("invalid_argument", "--e2b is for the HTTP service. Add --http ADDR:PORT.")
+    if domain and not (layout.E2B_DROP_IN.exists() if on is None else on):
+        raise JaildError("invalid_argument", "--preview-domain is for E2B's sandboxes. Add --e2b, or leave it out.")
+    files: dict[Path, Content] = {}
+    if on is not None:
+        files[layout.E2B_DROP_IN] = _setting("--e2b", "JAILD_E2B=1") if on else None
+    if domain:
+        variable = f"JAILD_PREVIEW_DOMAIN={parse_domain(domain, '--preview-domain')}"
+        files[layout.PREVIEW_DROP_IN] = _setting("--preview-domain", variable)
+    elif domain is not None or on is False:
+        files[layout.PREVIEW_DROP_IN] = None
+    return files
+
+
+def _setting(flag: str, variable: str) -> bytes:
+    return f"# Written by `jaild install {flag}`.\n[Service]\nEnvironment={variable}\n".encode()
 
 
 def wait_until_listening() -> None:

@@ -33,9 +33,16 @@ class _Units:
         return cls(frozenset(filter(host.is_running, units)), frozenset(filter(host.is_enabled, units)))
 
 
-def install(grant: Collection[str], revoke: Collection[str], bind: str | None, issuer: str | None) -> None:
+def install(
+    grant: Collection[str],
+    revoke: Collection[str],
+    bind: str | None,
+    issuer: str | None,
+    e2b: bool | None,
+    domain: str | None,
+) -> None:
     with host.exclusively("install"):
-        chosen = files.chosen(grant, revoke, bind, issuer)
+        chosen = files.chosen(grant, revoke, bind, issuer, e2b, domain)
         before, changes, upgrade = _Units.now(), Changes(), layout.CURRENT.exists()
         host.say(f"copying jaild and its libraries to {layout.RELEASES}")
         new = release.build(layout.RELEASES)

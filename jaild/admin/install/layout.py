@@ -16,6 +16,8 @@ UNIT_DIRECTORY = Path("/etc/systemd/system")
 STATE_DROP_IN = UNIT_DIRECTORY / f"{SERVICE}.d/10-state.conf"
 HTTP_DROP_IN = UNIT_DIRECTORY / f"{HTTP}.d/10-bind.conf"
 OAUTH_DROP_IN = UNIT_DIRECTORY / f"{HTTP}.d/10-oauth.conf"
+E2B_DROP_IN = UNIT_DIRECTORY / f"{HTTP}.d/10-e2b.conf"
+PREVIEW_DROP_IN = UNIT_DIRECTORY / f"{HTTP}.d/10-previews.conf"
 
 SYSUSERS = Path("/etc/sysusers.d/jaild.conf")
 ACCOUNTS = Path("/etc/jaild/accounts")

@@ -17,6 +17,7 @@ def uninstall() -> bool:
             host.systemctl("stop", unit)
         files = [layout.UNIT_DIRECTORY / unit for unit in units]
         files += [layout.STATE_DROP_IN, layout.HTTP_DROP_IN, layout.OAUTH_DROP_IN]
+        files += [layout.E2B_DROP_IN, layout.PREVIEW_DROP_IN]
         files += [layout.SYSUSERS, layout.ACCOUNTS, layout.CURRENT]
         files += [link for link, target in layout.COMMANDS.items() if link.is_symlink() and link.readlink() == target]
         changes = Changes()

@@ -220,4 +220,6 @@ async def _check_size(call: Call, asked: _Sized) -> None:
         cpus, mebibytes = limits["cpus"], int(limits["memory"]) >> 20
         if (asked.cpu_count or 0) > cpus or (asked.memory_mb or 0) > mebibytes:
             cure = "Ask for no more, or ask the operator to raise [limits] cpus and memory."
-            raise JaildError("invalid_argument", f"The policy gives a sandbox {cpus:g} CPUs and {mebibytes} MiB. {cure}")
+            raise JaildError(
+                "invalid_argument", f"The policy gives a sandbox {cpus:g} CPUs and {mebibytes} MiB. {cure}"
+            )

@@ -1,4 +1,4 @@
-"""Cuts a listing into pages. A page's token is the place of its last entry, so changes meanwhile repeat or skip none."""
+"""Cuts a listing into pages. A token is the place of the last entry, so changes meanwhile repeat or skip none."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Protocol, TypeVar

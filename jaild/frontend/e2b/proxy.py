@@ -113,7 +113,9 @@ class _Proxy:
         chunked = any(name == b"transfer-encoding" for name, _ in head.headers)
         dropped = (b"date", b"content-length") if chunked else (b"date",)  # hypercorn adds its own date
         headers = [(name, value) for name, value in _end_to_end(head.headers) if name not in dropped]
-        await self._exchange.send({"type": "http.response.start", "status": head.status_code, "headers": headers + more})
+        await self._exchange.send(
+            {"type": "http.response.start", "status": head.status_code, "headers": headers + more}
+        )
 
     async def _send(self, event: h11.Event) -> None:
         if data := self._http.send(event):

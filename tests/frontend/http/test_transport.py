@@ -93,7 +93,7 @@ def test_a_malformed_message_gets_a_json_rpc_error(service, any_user, body):
         (b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nHost: other.example\r\n\r\n", b"HTTP/1.1 400"),
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"HTTP/1.1 421"),
         (b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nUpgrade: h2c\r\nHTTP2-Settings: x\r\n\r\n", b"HTTP/1.1 200"),
-        (b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", b"HTTP/1.1 400"),
+        (b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", b"HTTP/1.1 401"),
     ],
 )
 def test_other_protocols_and_broken_http_do_no_harm(service, data, answer):
