@@ -10,7 +10,7 @@ from jaild.cli._common import harmless
 from jaild.client import Catalog
 from jaild.errors import JaildError
 
-FORMAT = 2  # 1 has no snapshots and no named workspaces
+FORMAT = 3  # 1 has no snapshots and no named workspaces, and 2 no sandboxes
 NAME = "manifest.json"
 
 

@@ -150,6 +150,7 @@ class SyncClient:
         scratch: bool = False,
         on_output: Callable[[int, bytes], object] | None = None,
         terminal: tuple[int, int] | None = None,
+        host_system: bool = False,
     ) -> RunResult:
         """As Client.run. An iterable `stdin` is read in another thread, so it may wait for what `on_output` gets."""
         running = self._client.run(
@@ -166,6 +167,7 @@ class SyncClient:
             save_over=save_over,
             context=context,
             scratch=scratch,
+            host_system=host_system,
             on_output=None if on_output is None else _awaitable(on_output),
             terminal=terminal,
         )

@@ -3,9 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-from jaild.client import versions
+from jaild.client import image_languages, versions
 from jaild.client.connection import Sink, Source
 from jaild.client.requester import Requester, decode, within
+from jaild.errors import JaildError
 from jaild.protocol import files
 from jaild.protocol import operations as op
 from jaild.protocol.envelope import Chunk
@@ -25,9 +26,22 @@ class UserMethods(Requester):
     async def identify(self) -> Identity:
         return await self._request(op.Identify(), Identity)
 
-    async def languages(self) -> list[LanguageInfo]:
-        languages = await self._request(op.ListLanguages(), list[ListedLanguage])
-        return await self._loop().in_thread(lambda: [versions.with_version(each) for each in languages])
+    async def languages(self, *, user: str | None = None, workspace: str | None = None) -> list[LanguageInfo]:
+        """Under a policy with an image, this runs a call, which asks each of its languages for its version."""
+        languages = await self._request(op.ListLanguages(user=user, workspace=workspace), list[ListedLanguage])
+        found = await self._loop().in_thread(lambda: [versions.with_version(each) for each in languages])
+        if not any(each.in_image for each in languages):
+            return found
+        scratch = not (await self.session(user=user, workspace=workspace, start=False)).writable_system
+        script, place = image_languages.survey(languages), None if scratch else workspace
+        result = await self.run(script, user=user, workspace=place, scratch=scratch)
+        if result.status != "ok":
+            why = " ".join([*result.notes, result.stderr.text[:300]]).strip()
+            raise JaildError("sandbox_error", f"The image could not be asked for its languages. {why} Try again.")
+        return [
+            image_languages.as_surveyed(each, result.stdout.text) if each.in_image else hosts
+            for each, hosts in zip(languages, found, strict=True)
+        ]
 
     async def run(
         self,
@@ -47,11 +61,12 @@ class UserMethods(Requester):
         scratch: bool = False,
         on_output: Sink | None = None,
         terminal: tuple[int, int] | None = None,
+        host_system: bool = False,
     ) -> RunResult:
         """Run `code` in a fresh jail, or in a `context`. With no language it is a shell command.
 
         `scratch` hides the workspace. `on_output(stream, data)` takes the output as it comes, in place of the
-        result. `terminal` is (rows, columns), and needs `on_output`.
+        result. `terminal` is (rows, columns), and needs `on_output`. `host_system` sets the policy's image aside.
         """
         source = None if isinstance(stdin, str | bytes) else stdin
         operation = op.Run(
@@ -68,6 +83,7 @@ class UserMethods(Requester):
             save_over=save_over,
             context=context,
             scratch=scratch,
+            host_system=host_system,
             stream=on_output is not None,
             more_stdin=source is not None,
             terminal=terminal,
@@ -87,9 +103,16 @@ class UserMethods(Requester):
         return await self._request(op.GetSession(user=user, workspace=workspace, start=start), SessionInfo)
 
     async def stop_session(
-        self, *, user: str | None = None, workspace: str | None = None, session_id: str | None = None
+        self,
+        *,
+        user: str | None = None,
+        workspace: str | None = None,
+        session_id: str | None = None,
+        reset_system: bool = False,
     ) -> Stopped:
-        return await self._request(op.StopSession(user=user, workspace=workspace, session_id=session_id), Stopped)
+        """`reset_system` also discards what the workspace has changed in a writable system. Its files stay."""
+        operation = op.StopSession(user=user, workspace=workspace, session_id=session_id, reset_system=reset_system)
+        return await self._request(operation, Stopped)
 
     async def start_job(
         self,

@@ -4,7 +4,10 @@ import os
 import select
 import signal
 import socket
+import sys
 from contextlib import suppress
+from importlib import import_module
+from importlib.machinery import PathFinder
 from typing import NoReturn
 
 import msgspec
@@ -13,7 +16,7 @@ from jaild.errors import JaildError
 from jaild.guest import source
 from jaild.guest.leavings import Leavings
 from jaild.guest.paths import Location, explained, open_home
-from jaild.guest.processes import Action, Processes
+from jaild.guest.processes import Action, Processes, find
 from jaild.guest.streams import Streams
 from jaild.protocol import orders
 from jaild.protocol.envelope import Refusal, Resize
@@ -72,6 +75,9 @@ class Init:
             case orders.Prestart():
                 self._enter(None)
                 self._interpreter = self._start_interpreter(order.argv, order.env)
+            case orders.Serve():
+                self._enter(None)
+                _become_agent(order, self._home, self._processes, self._control)
 
     def _enter(self, directory: str | None) -> None:
         if directory is None:
@@ -95,6 +101,8 @@ class Init:
             return self._processes.spawn(argv, env, actions), ours
 
     def _run(self, order: orders.Start) -> orders.Finished:
+        for program in order.requires:
+            find(program, order.env)
         self._enter(order.working_directory)
         path = self._place(order.source, order.source.name)
         env = order.env
@@ -199,6 +207,13 @@ class Init:
             notes=notes,
             figures=figures,
         )
+
+
+def _become_agent(order: orders.Serve, home: str, processes: Processes, control: BlockingChannel) -> None:
+    """Its code is loaded only now, so root never holds it."""
+    sys.meta_path.append(PathFinder)
+    sys.path.append("/jaild")
+    import_module("agent.main").serve(order, home, processes, lambda: control.send(orders.Ready()))
 
 
 def _naming(path: str, argv: orders.Argv) -> orders.Argv:

@@ -1,5 +1,6 @@
 """Init's children: starting them in a clean state, reaping them, and ending the ones left behind."""
 
+import errno
 import os
 import signal
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from jaild.errors import JaildError
+from jaild.protocol.orders import SUDO, SYSTEM_PATH
 
 Action = tuple[object, ...]
 
@@ -28,13 +30,15 @@ class Processes:
         self._watched: set[int] = set()
 
     def spawn(self, argv: Sequence[str], env: dict[str, str], actions: Sequence[Action] = ()) -> int:
+        program = find(argv[0], env)
         os.write(self._oom_score, b"1000")  # the child inherits this, which leaves init as the last OOM victim
         try:
-            program = _find(argv[0], env.get("PATH", ""))
             pid = os.posix_spawn(
                 program, list(argv), env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_ALL_SIGNALS
             )
         except OSError as error:
+            if SYSTEM_PATH in env and error.errno not in (errno.EAGAIN, errno.ENOMEM, errno.E2BIG):
+                raise _lacks(argv[0], f"cannot be started ({error.strerror})", env) from None
             message = f"{argv[0]} could not be started ({error.strerror}). Ask the operator to run `jaild doctor`."
             raise JaildError("sandbox_error", message) from None
         finally:
@@ -91,6 +95,23 @@ class Processes:
         return False
 
 
-def _find(name: str, search_path: str) -> str:
-    candidates = () if "/" in name else (f"{directory}/{name}" for directory in search_path.split(":"))
-    return next((path for path in candidates if os.access(path, os.X_OK)), name)
+def find(name: str, env: dict[str, str]) -> str:
+    """In an image, only on its own PATH, where a missing program is no fault of the host's."""
+    if "/" in name:
+        return name
+    for directory in env.get(SYSTEM_PATH, env.get("PATH", "")).split(":"):
+        if os.access(path := f"{directory}/{name}", os.X_OK):
+            return path
+    if SYSTEM_PATH in env:
+        raise _lacks(name, "is missing", env)
+    return name
+
+
+def _lacks(name: str, problem: str, env: dict[str, str]) -> JaildError:
+    cure = "list_languages shows what it has. Use one of those, or ask the operator for another image."
+    if SUDO.rpartition("/")[0] in env.get("PATH", "").split(":"):
+        cure = (
+            "Install it with sudo and the image's package manager. If the system is broken, stop_session with "
+            "reset_system=true renews it, and keeps the workspace's files."
+        )
+    return JaildError("language_unavailable", f"Nothing ran, because {name} {problem} in this jail's image. {cure}")

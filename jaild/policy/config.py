@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from jaild import locations
 from jaild.errors import JaildError, quote
 from jaild.policy import files, mounts, tomlfile
+from jaild.policy.images import Store
 from jaild.policy.languages import Language
 from jaild.policy.load import load_policy
 from jaild.policy.model import Count, Policy, Seconds
@@ -87,6 +88,12 @@ class Config:
 
     def policy_for(self, tenant: str, user: str) -> Policy:
         return self.assigned.get((tenant, user)) or self.assigned.get((tenant, None)) or self.policy
+
+    def check_images(self) -> None:
+        for name in filter(None, {policy.system.image for policy in self.policies()}):
+            if not Store(self.images).digest_of(name):
+                cure = f"Run `jaild image pull REF --name {name}` or `jaild image bootstrap {name}`"
+                raise JaildError("invalid_config", f"A policy's system.image: {self.images} has no {name}. {cure}.")
 
     def check_names(self, languages: Mapping[str, Language]) -> None:
         needed = [path for each in languages.values() for path in (*each.paths, *each.mounts)]

@@ -2,9 +2,11 @@
 
 import glob
 import os
+import re
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from jaild import locations
 from jaild.errors import JaildError, quote
@@ -14,6 +16,8 @@ from jaild.policy.tomlfile import expect
 Argv = tuple[str, ...]
 
 _NAME = r"[a-z0-9][a-z0-9+#_-]{0,63}"
+_TOOLCHAINS = "|".join(map(re.escape, (locations.TOOLCHAINS, os.path.realpath(locations.TOOLCHAINS))))
+_PROGRAMS = rf"^(/usr/local/bin|/usr/bin|/bin|({_TOOLCHAINS})/.+/commands)/(?=[^/]+$)"
 
 
 class Variant(Struct, frozen=True):
@@ -27,6 +31,15 @@ class Variant(Struct, frozen=True):
     root: str | None = None
     note: str | None = None
     version_of: str | None = None
+
+
+class InImage(Struct, frozen=True):
+    """How a language runs in a container image. Programs are named without a folder, and sought on its PATH."""
+
+    requires: tuple[str, ...] | None = None
+    run: Argv | None = None
+    compile: tuple[Argv, ...] | None = None
+    version: Argv = ("--version",)  # with these, the first program that it requires prints its version
 
 
 class Language(Struct, frozen=True):
@@ -56,6 +69,8 @@ class Language(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     note: str = ""  # shown by list_languages
     version_of: str = ""  # the package whose version is the language's
+    image: InImage = InImage()
+    on_host: bool = False  # keeps the host's system under a policy with an image
     variants: tuple[Variant, ...] = ()
     install: dict[str, Any] = {}  # read by `jaild toolchain` alone
 
@@ -81,6 +96,30 @@ class Language(Struct, frozen=True):
     def available(self) -> bool:
         return all(os.path.exists(path) for path in self.requires)
 
+    def in_image(self) -> "Language | None":
+        """As it runs there; `requires` then names programs. None if it needs the files of one of jaild's toolchains."""
+
+        def bare(argv: Argv) -> Argv:
+            return tuple(re.sub(_PROGRAMS, "", word) for word in argv)
+
+        own, programs = self.image, tuple(path for path in self.requires if re.match(_PROGRAMS, path))
+        found = replace(
+            self,
+            run=own.run or bare(self.run),
+            compile=tuple(map(bare, self.compile)) if own.compile is None else own.compile,
+            context=bare(self.context),
+            env=_without_toolchains(self.env),
+            shared_env=_without_toolchains(self.shared_env),
+            bin=tuple(path for path in self.bin if path.startswith("{home}")),
+        )
+        force_setattr(found, "requires", own.requires or bare(programs))
+        words = (*found.run, *(word for step in found.compile for word in step))
+        return found if found.requires and not any(re.search(_TOOLCHAINS, word) for word in words) else None
+
+
+def _without_toolchains(env: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not re.search(_TOOLCHAINS, value)}
+
 
 class Languages:
     """Every language, as installed when this was made. Make a new one when `stamp()` changes."""
@@ -101,6 +140,7 @@ class Languages:
                 if (other := self._names.setdefault(alias, language)) is not language:
                     raise tomlfile.invalid(self.files[name], f"aliases: {alias} is taken by {self.files[other.name]}")
         self.installed = {name: language for name, language in self.all.items() if language.available()}
+        self.in_image = {name: found for name, each in self.all.items() if (found := each.in_image())}
         self.shipped = {name for name, path in self.files.items() if path.startswith(f"{locations.POLICIES}/")}
         self.paths = frozenset(path for language in self.installed.values() for path in language.paths)
         self.mounts = tuple((name, *pair) for name, each in self.installed.items() for pair in each.mounts.items())
@@ -115,9 +155,14 @@ class Languages:
         hint = tomlfile.suggestion(name.strip(), self._names)
         raise JaildError("invalid_argument", f"Unknown language {quote(name)}; {hint} list_languages shows them all.")
 
-    def find_installed(self, name: str) -> Language:
+    def find_installed(self, name: str, in_image: bool = False) -> Language:
+        """Whether an image has its programs shows only in a jail."""
         language = self.find(name)
-        if language.name not in self.installed:
+        if in_image and not language.on_host:
+            if language.name not in self.in_image:
+                cure = "If the image has its tools, use them through run_shell_command"
+                raise JaildError("language_unavailable", f"{language.name} is not offered in an image. {cure}.")
+        elif language.name not in self.installed:
             raise JaildError(
                 "language_unavailable",
                 f"{language.name} is not installed on this host. Use another language, or ask the operator to run "

@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
-from jaild.policy import files, secrets
+from jaild.errors import quote
+from jaild.policy import files, images, secrets
 from jaild.policy.mounts import tidied
 from jaild.policy.network import NetworkPolicy, SqlPolicy
 from jaild.policy.secrets import Secret
@@ -61,6 +62,7 @@ class SystemPolicy(Struct, frozen=True):
     files: dict[str, str] = {}  # a path of every jail, and the text of a read-only file there
 
     def __post_init__(self) -> None:
+        expect("image", [self.image], f"({images.NAME})?", "a name that `jaild image list` shows")
         for libraries in self.preload.values():
             expect("preload", libraries, r"\w+(\.\w+)*", "a name as it is imported, such as scipy.stats")
 
@@ -90,9 +92,16 @@ class Policy(Struct, frozen=True):
         force_setattr(self, "mounts", tidied(self.mounts))
         files.check(self.system.files, list(self.mounts))
         secrets.check(self.secrets, self.network.rules(), self.env, [*self.env.values(), *self.system.files.values()])
-        for key in ("debuggers", "templates"):
+        for key in ("debuggers", "templates", "writable"):
             if self.isolated and getattr(self.system, key):
                 raise ValueError(f'system.{key}: the strict policy allows none; remove it, or use extends = "default"')
+        if self.system.writable and not self.system.image:
+            raise ValueError("system.writable: needs system.image; `jaild policy allow-registry apt` sets up both")
+        for path in (*self.mounts, *self.system.files) if self.system.image else ():
+            if (top := path.split("/")[1]) in ("var", "opt", "root", "home", "run"):
+                raise ValueError(
+                    f"system.image: {quote(path)} would hide the image's /{top}; use a place such as /data"
+                )
 
     def filled(self, text: str) -> str:
         """With each {secrets.NAME} replaced by that secret's placeholder."""

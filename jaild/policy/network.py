@@ -73,6 +73,11 @@ class Rule(NamedTuple):
     def covers(self, name: str) -> bool:
         return name.endswith(f".{self.name}") if self.wildcard else name == self.name
 
+    def includes(self, other: "Rule") -> bool:
+        return self == other or (
+            self.port == other.port and self.wildcard >= other.wildcard and self.covers(other.name)
+        )
+
 
 class Server(NamedTuple):
     """A server that the operator named in a URL."""

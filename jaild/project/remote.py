@@ -77,7 +77,15 @@ class Remote:
     def _start(self) -> None:
         user, workspace, timeout = self.place.user, self.place.workspace, self.session.limits["max_timeout"]
         self._request(
-            op.Run(user=user, workspace=workspace, code=_COMMAND, timeout=timeout, stream=True, more_stdin=True)
+            op.Run(
+                user=user,
+                workspace=workspace,
+                code=_COMMAND,
+                timeout=timeout,
+                stream=True,
+                more_stdin=True,
+                host_system=True,
+            )
         )
         self._began, self._received, self._said = time.monotonic(), 0, b""
         self.send(frames.message(self._name) + frames.message(["describe", {}]))

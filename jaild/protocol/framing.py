@@ -71,7 +71,7 @@ class BlockingChannel:
         return self._body(self.socket.recv(HEADER, socket.MSG_WAITALL), decoder)
 
     def receive_with_fds(self, decoder: msgspec.msgpack.Decoder[T]) -> tuple[T, list[int]]:
-        header, fds, _, _ = socket.recv_fds(self.socket, HEADER, 32)
+        header, fds, _, _ = socket.recv_fds(self.socket, HEADER, 128)
         return self._body(header, decoder), fds
 
     def _body(self, header: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:

@@ -10,6 +10,7 @@ MAIN = "main"  # the workspace that every user has
 BEFORE_RESTORE = "before-restore"  # the snapshot that a rollback leaves
 OAUTH_TENANTS = "oauth:"  # begins the name of each provider's tenant; no account's name has a colon
 SCRATCH = "/tmp/scratch"
+SANDBOX_FOLDER = "/workspace"  # lasts like a sandbox's home, since frameworks work there
 
 
 class Who(NamedTuple):
@@ -24,10 +25,20 @@ class Place(NamedTuple):
     name: str
 
 
+class Account(NamedTuple):
+    """As a jail sees it."""
+
+    name: str
+    home: str
+
+
 def place_of(who: Who, name: str | None) -> Place:
     return Place(who, MAIN if name is None else name)
 
 
+ORDINARY_ACCOUNT = "sandbox"  # its name in every jail but a sandbox's
+SCRATCH_ACCOUNT = Account(ORDINARY_ACCOUNT, SCRATCH)
+SANDBOX_ACCOUNT = Account("user", "/home/user")
 NOBODY = Who("", "")  # the service as a whole, or a caller who proved no identity
 
 

@@ -43,7 +43,7 @@ class CheckTokens(Operation):
     tokens: Annotated[list[Name], Meta(max_length=MAX_TOKENS)]
 
 
-class ListLanguages(Operation):
+class ListLanguages(WorkspaceOperation):
     """-> list[ListedLanguage]"""
 
 
@@ -61,6 +61,7 @@ class Run(WorkspaceOperation, kw_only=True):
     save_over: Annotated[int, Meta(ge=1)] | None = None  # also save a longer stream that fits inline
     context: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
     scratch: bool = False  # no workspace
+    host_system: bool = False  # the host's, whatever the policy's image: for jaild's own programs
     stream: bool = False  # output travels as Chunks
     more_stdin: bool = False  # further input does too
     terminal: tuple[Dimension, Dimension] | None = None  # rows and columns; bounded by job_timeout
@@ -88,6 +89,7 @@ class StopSession(WorkspaceOperation):
     """-> Stopped"""
 
     session_id: Name | None = None
+    reset_system: bool = False  # also discard what the workspace has changed in its system
 
 
 class StartJob(WorkspaceOperation, kw_only=True):

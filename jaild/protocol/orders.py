@@ -9,6 +9,9 @@ from jaild.protocol.envelope import Refusal, Resize
 CODE_DIRECTORY = "/code"
 OUTPUT_DIRECTORY = "/output"
 FOLDER_LIST = "/etc/jaild-mounts"  # the targets of the policy's [mounts], one a line, if it has any
+IMAGE_SETTINGS = "/jaild/etc"  # what would be in /etc, where that is an image's
+SUDO = "/jaild/bin/sudo"
+SYSTEM_PATH = "JAILD_SYSTEM_PATH"  # the variable with an image's own PATH, on which its languages are sought
 AGENT_PORT = 49983
 MAX_FIGURES = 4
 MAX_FIGURE_BYTES = 1 << 20
@@ -44,6 +47,7 @@ class Start(Struct, tag=True, kw_only=True):
     run: Argv
     env: dict[str, str]
     path_on_fd3: bool
+    requires: tuple[str, ...] = ()  # programs that an image may lack
     working_directory: str | None = None
     terminal: tuple[int, int] | None = None
     merge_output: bool = False

@@ -35,6 +35,10 @@ class LanguageInfo(Struct):
 class ListedLanguage(LanguageInfo):
     version_of: str = ""  # the package from which the client reads `version`
     host_packages: bool = False  # the caller's policy keeps the host's own libraries
+    # Under an image, the client finds out in a jail whether it has these programs, and asks the first for its version.
+    in_image: bool = False
+    programs: tuple[str, ...] = ()
+    version_arguments: tuple[str, ...] = ()
 
 
 class Usage(Struct):
@@ -125,6 +129,8 @@ class SessionInfo(Struct, kw_only=True):
     disk_free: int
     disk_quota: int
     allowed_hosts: tuple[str, ...]
+    image: str = ""  # the name of the container image that is its system; "" is the host's
+    writable_system: bool = False
     debuggers: bool = False
     templates: bool = False
     mounts: tuple[str, ...] = ()  # the operator's read-only folders, as a jail sees them
@@ -144,7 +150,7 @@ class JailInfo(Struct, kw_only=True):
     tenant: str
     user: str
     workspace: str | None = None  # None: it has none, as with eval_code
-    kind: str  # call, job, context, transfer, worker or standby
+    kind: str  # call, job, context, sandbox, transfer, worker or standby
     label: str
     pid: int
     age_seconds: float
@@ -191,6 +197,20 @@ class PackedImage(Struct, kw_only=True):
     suspect: bool = False  # it had write errors, and needs e2fsck before its next use
 
 
+class Terms(Struct, frozen=True, kw_only=True):
+    """What makes a workspace a sandbox. `SandboxInfo` explains the fields that it shares."""
+
+    key: str
+    account: str  # that made it, or last resumed it
+    token: str | None  # the id of the one with which that was done
+    seconds: float  # the last lifetime that it was given
+    ends: float | None
+    pause_at_end: bool
+    wake: bool
+    allow: tuple[str, ...] | None
+    note: bytes
+
+
 class SavedWorkspace(Struct):
     """Or a snapshot of one."""
 
@@ -201,6 +221,7 @@ class SavedWorkspace(Struct):
     image: PackedImage | None = None
     name: str = MAIN
     snapshot: str | None = None  # its own name; `name` is then the workspace that it was taken of
+    sandbox: Terms | None = None
 
 
 class SavedToken(Struct):

@@ -87,11 +87,9 @@ class FindSandbox(Operation, kw_only=True):
     key: Name
 
 
-class ConnectSandbox(Operation, kw_only=True):
+class ConnectSandbox(FindSandbox, kw_only=True):
     """As ConnectPort; the Chunk holds a SandboxInfo. `conflict` if it is paused, `unavailable` if nothing listens."""
 
-    name: Name
-    key: Name
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # None: the agent's
     purpose: Purpose = "port"  # this and the next are for the audit log
     sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")] | None = None

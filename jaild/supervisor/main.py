@@ -50,6 +50,7 @@ from jaild.supervisor.work.background import Jobs
 from jaild.supervisor.work.call import Calls
 from jaild.supervisor.work.context import Contexts
 from jaild.supervisor.work.lease import Leases
+from jaild.supervisor.work.sandboxes import Sandboxes
 from jaild.supervisor.work.snapshots import Snapshots
 from jaild.supervisor.work.transfer import Transfers
 
@@ -114,6 +115,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         new_session = partial(Session, settings, images, outputs, writers, jails)
         sessions = Sessions(host, index, standbys, new_session, partial(Presence, settings, jails), nursery)
         leases = Leases(admission, standbys, jails)
+        snapshots = Snapshots(sessions, index, images, outputs)
         service = Service(
             settings=settings,
             audit=audit,
@@ -127,10 +129,12 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             calls=Calls(leases, Contexts(leases, outputs, nursery), outputs),
             jobs=Jobs(leases, jails, outputs, nursery),
             transfers=Transfers(leases, sessions, index, images),
-            snapshots=Snapshots(sessions, index, images, outputs),
+            snapshots=snapshots,
+            sandboxes=Sandboxes(settings, index, sessions, leases, snapshots, audit, nursery),
             listing=trio.Lock(),
         )
         await contained(delete_discarded, index, images, outputs, index.discarded())  # what a crash interrupted
+        await service.sandboxes.recall()
         await jails.assemble(Root.under(settings, settings.config.policy))  # or the first call would wait for it
         gc.freeze()
         log.info(
@@ -138,6 +142,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         )
         chores: list[Chore] = [
             partial(every, 1, partial(_review, jails, sessions, standbys, outputs, meter)),
+            partial(every, 0.25, service.sandboxes.expire),
             templates.keep,
             images.spare.keep,
             writers.watch,

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from jaild.admin.doctor import cures, isolation, stack
+from jaild.admin.doctor import cures, isolation, stack, system
 from jaild.admin.doctor.findings import Finding, judge
-from jaild.client import Client, RunResult
+from jaild.client import Client, RunResult, SessionInfo
 from jaild.errors import JaildError
 from jaild.policy.sizes import Size
 
@@ -44,7 +44,11 @@ async def examine(client: Client) -> AsyncIterator[Finding]:
         yield (workspace := await _attempt("workspace", doctor.workspace))
         if workspace.status == "ok":
             yield await _attempt("snapshots", partial(doctor.snapshots, identity.reflinks))
-        if doctor.wants_templates:
+        if (session := doctor.session) and session.image:
+            yield await _attempt("image", partial(system.image, client, USER, session.image))
+            if session.writable_system:
+                yield await _attempt("writable", partial(system.writable, client, USER))
+        elif session and session.templates:
             yield await _attempt("templates", doctor.templates)
         for name, check in (("memory", doctor.memory), ("tasks", doctor.tasks), ("cpu", doctor.cpu)):
             if doctor.limits:
@@ -68,11 +72,11 @@ class _Doctor:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.limits: dict[str, int | float] = {}
-        self.wants_templates = False
+        self.session: SessionInfo | None = None
 
     async def _probe(self, call: str, *, scratch: bool = True, timeout: float = 120) -> RunResult:
         code = f"{_PROBE.read_text()}\n{call}\n"
-        return await self._client.run(code, "python", user=USER, scratch=scratch, timeout=timeout)
+        return await self._client.run(code, "python", user=USER, scratch=scratch, timeout=timeout, host_system=True)
 
     async def _report(self, call: str, kind: type[T], *, scratch: bool = True) -> T:
         result = await self._probe(call, scratch=scratch)
@@ -95,7 +99,7 @@ class _Doctor:
 
     async def workspace(self) -> Finding:
         session, note = await self._client.session(user=USER), secrets.token_hex(8)
-        self.limits, self.wants_templates = session.limits, session.templates
+        self.limits, self.session = session.limits, session
         await self._probe(f"leave_note({note!r})", scratch=False)
         await self._client.stop_session(user=USER)
         found, size = await self._report(f"take_note({note!r})", tuple[bool, int], scratch=False)

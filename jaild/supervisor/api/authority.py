@@ -1,6 +1,7 @@
 """Who is calling, and for whom they may act."""
 
 import enum
+import hmac
 from dataclasses import dataclass
 
 from jaild import accounts
@@ -8,11 +9,12 @@ from jaild.errors import JaildError
 from jaild.protocol.envelope import Request
 from jaild.protocol.identity import DEFAULT_USER, OAUTH_TENANTS, Who, check_name
 from jaild.protocol.operations import UserOperation
-from jaild.supervisor.storage.index import Index
+from jaild.supervisor.storage.index import Index, no_sandbox
 
 
 class Authority(enum.Enum):
     ANYONE = "whoever can connect, with or without a token"
+    KEY = "whoever has a sandbox's key, for that sandbox alone"
     TENANT = "any caller, within its own tenant, and its own user if a token pins one"
     ROOT = "root, with no token"
 
@@ -63,3 +65,13 @@ def identify(peer: Peer, request: Request, index: Index) -> Caller:
     if peer.account == accounts.HTTP:
         raise JaildError("unauthenticated", "A token is needed. The operator makes one with `jaild token create`.")
     return Caller(peer.account, peer.account)
+
+
+def holder_of(peer: Peer, sandbox: str, key: str, index: Index) -> Caller:
+    """A key is good only while the token behind it is."""
+    found = index.find_sandbox(sandbox)
+    if found and hmac.compare_digest(found.terms.key.encode(), key.encode()):
+        token = found.terms.token
+        if token is None or index.is_valid(token):
+            return Caller(peer.account, found.who.tenant, pinned=found.who.user, token_id=token)
+    raise no_sandbox(sandbox)

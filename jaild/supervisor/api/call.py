@@ -18,6 +18,7 @@ from jaild.supervisor.storage.index import Index
 from jaild.supervisor.storage.outputs import OutputStore
 from jaild.supervisor.work.background import Jobs
 from jaild.supervisor.work.call import Calls
+from jaild.supervisor.work.sandboxes import Sandboxes
 from jaild.supervisor.work.snapshots import Snapshots
 from jaild.supervisor.work.transfer import Transfers
 
@@ -37,6 +38,7 @@ class Service:
     jobs: Jobs
     transfers: Transfers
     snapshots: Snapshots
+    sandboxes: Sandboxes
     listing: trio.Lock  # listings take no place, so they take turns: a flood of them gets one thread
 
 

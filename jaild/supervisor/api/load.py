@@ -11,11 +11,13 @@ import trio
 from jaild.protocol import files
 from jaild.protocol import operations as op
 from jaild.protocol.identity import Who
+from jaild.protocol.sandboxes import ConnectSandbox
 from jaild.protocol.shares import Shares
 from jaild.supervisor.sessions.admission import stopping
 
 MAX_BYTES_PER_ACCOUNT = 512 << 20  # of requests being read or served, and of replies not yet taken
 BYTES = f"the {MAX_BYTES_PER_ACCOUNT >> 20} MiB of requests and replies that the supervisor holds for one account"
+_INTO_A_JAIL = op.ConnectPort | ConnectSandbox
 _FOLLOW_UP_SECONDS = 0.25  # a front end fetches a call's images just after its result
 
 
@@ -38,11 +40,11 @@ class Load:
     @contextmanager
     def admitted(self, uid: int, who: Who, operation: op.Operation, size: int) -> Iterator[None]:
         """Many users reach the supervisor through one account, so each has only a share of the account's bounds."""
-        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings | op.ConnectPort)
+        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings | _INTO_A_JAIL)
         if self.stopping and awaited and not _finishes_something(operation):
             raise stopping()
         connections, memory = self._shares[uid]
-        port = self._ports.hold(who, 1) if isinstance(operation, op.ConnectPort) else nullcontext()
+        port = self._ports.hold(who, 1) if isinstance(operation, _INTO_A_JAIL) else nullcontext()
         with connections.hold(who, 1), memory.hold(who, size), port:
             self._running += awaited
             try:

@@ -8,9 +8,10 @@ import msgspec
 from jaild.errors import JaildError, quote
 from jaild.protocol import framing
 from jaild.protocol import operations as op
+from jaild.protocol import sandboxes as box
 from jaild.protocol.envelope import Request
 from jaild.protocol.identity import NOBODY, Who
-from jaild.supervisor.api.authority import Authority, Caller, Peer, identify
+from jaild.supervisor.api.authority import Authority, Caller, Peer, holder_of, identify
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import (
     backups,
@@ -19,6 +20,7 @@ from jaild.supervisor.api.handlers import (
     reports,
     restore,
     runs,
+    sandboxes,
     sessions,
     snapshots,
     tokens,
@@ -32,10 +34,13 @@ from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.storage.index import Index
 
 T = TypeVar("T")
-ANYONE, TENANT, ROOT = Authority.ANYONE, Authority.TENANT, Authority.ROOT
+ANYONE, KEY, TENANT, ROOT = Authority.ANYONE, Authority.KEY, Authority.TENANT, Authority.ROOT
 
 TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable[object]]]] = {
     op.CheckTokens: (ANYONE, tokens.check),
+    box.ListSandboxKeys: (ANYONE, sandboxes.list_keys),
+    box.FindSandbox: (KEY, sandboxes.find),
+    box.ConnectSandbox: (KEY, sandboxes.connect),
     op.Identify: (TENANT, itself.identify),
     op.ListLanguages: (TENANT, itself.list_languages),
     op.Run: (TENANT, runs.run),
@@ -52,6 +57,11 @@ TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable
     op.RestoreSnapshot: (TENANT, snapshots.restore),
     op.DeleteSnapshot: (TENANT, snapshots.delete),
     op.DeleteWorkspace: (TENANT, snapshots.delete_workspace),
+    box.CreateSandbox: (TENANT, sandboxes.create),
+    box.ListSandboxes: (TENANT, sandboxes.list_own),
+    box.ResumeSandbox: (TENANT, sandboxes.resume),
+    box.PauseSandbox: (TENANT, sandboxes.pause),
+    box.NarrowSandbox: (TENANT, sandboxes.narrow),
     op.ListJails: (TENANT, sessions.list_jails),
     op.Kill: (TENANT, sessions.kill),
     op.StreamAudit: (TENANT, reports.stream_audit),
@@ -79,7 +89,7 @@ class _Tag(msgspec.Struct):
 
 _TAG = msgspec.msgpack.Decoder(_Tag)
 _BY_NAME = {kind.__name__: (msgspec.msgpack.Decoder(kind), authority) for kind, (authority, _) in TABLE.items()}
-_FOR_ANYONE = {name for name, (_, authority) in _BY_NAME.items() if authority is ANYONE}
+_FOR_ANYONE = {name for name, (_, authority) in _BY_NAME.items() if authority in (ANYONE, KEY)}
 
 
 async def serve(service: Service, load: Load, peer: Peer, request: Request, client: Stream) -> object:
@@ -90,6 +100,9 @@ async def serve(service: Service, load: Load, peer: Peer, request: Request, clie
             caller = identify(peer, request, service.index)
         operation = decode(name, request, caller)
         authority, handler = TABLE[type(operation)]
+        if authority is KEY:
+            assert isinstance(operation, box.FindSandbox)
+            caller = holder_of(peer, operation.name, operation.key, service.index)
         _require_enabled(service.index, caller, authority, operation)
         trail = Trail(service.audit, caller.account, caller.token_id, getattr(operation, "workspace", None))
         call = Call(service, caller, client, trail)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from jaild.errors import JaildError
 from jaild.policy import languages, secrets
 from jaild.policy.config import Config
+from jaild.policy.images import Store
 from jaild.protocol.relay import Keyring
+from jaild.supervisor.base.bases import Base
 from jaild.supervisor.base.tasks import in_thread, log
 
 
@@ -19,6 +21,7 @@ class Settings:
         self.languages = languages.Languages(self.config.languages)
         self.config.check_names(self.languages.all)
         self._keyrings = _keyrings(self.config)
+        self.store, self.bases = Store(self.config.images), _bases(self.config)
         self.after_reload: list[Callable[[], None]] = []
         self.generation = 0  # whatever was prepared under an earlier one is stale
 
@@ -30,11 +33,12 @@ class Settings:
             config = await in_thread(self._load)
             found = await in_thread(languages.Languages, config.languages)
             config.check_names(found.all)
-            keyrings = await in_thread(_keyrings, config)
+            keyrings, bases = await in_thread(_keyrings, config), await in_thread(_bases, config)
         except JaildError as error:
             log.error("reload refused; the old policies stay in force: %s", error)
             raise JaildError(error.code, f"The old policies stay in force. {error}") from None
         self.config, self.languages, self._keyrings = config, found, keyrings
+        self.store, self.bases = Store(config.images), bases
         self.generation += 1
         for listener in self.after_reload:
             listener()
@@ -51,6 +55,12 @@ class Settings:
             log.error("the old language files stay in force: %s", error)
         self._stamp = stamp
         self.generation += 1
+
+
+def _bases(config: Config) -> dict[str, Base]:
+    """By name, the images that the policies use. Each keeps its digest until the next reload."""
+    config.check_images()
+    return {name: Base.named(Store(config.images), name) for each in config.policies() if (name := each.system.image)}
 
 
 def _keyrings(config: Config) -> dict[int, Keyring]:

@@ -3,9 +3,33 @@
 from dataclasses import dataclass
 
 from jaild.policy.model import Policy
-from jaild.protocol.identity import Who
+from jaild.protocol.identity import Account, Who
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.launcher.spec import Role
+from jaild.supervisor.storage.system import System
+
+_JAILS_OWN = ("dev", "proc", "sys", "tmp", "code", "output", "workspaces", "jaild", ".layers", ".cover")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The top-level names of an image that a jail shows. Root mounts on no path that leads through any of them."""
+
+    folders: tuple[str, ...]
+    files: tuple[str, ...]
+    links: tuple[tuple[str, str], ...]
+    sudo: str  # its path on the host, or ""
+
+    @classmethod
+    def of(cls, system: System, policy: Policy, sandbox: bool, sudo: str) -> "Outline":
+        taken = {*_JAILS_OWN, *(path.split("/")[1] for path in (*policy.mounts, *policy.system.files))}
+        taken |= {"home"} if sandbox else set()
+        links = tuple(sorted(link for link in system.links.items() if link[0] not in taken))
+        folders, files = tuple(sorted(system.folders - taken)), tuple(sorted(system.files - taken))
+        return cls(folders, files, links, sudo if system.layered else "")
+
+    def has(self, path: str) -> bool:
+        return path.split("/")[1] in (*self.folders, *self.files, *dict(self.links))
 
 
 @dataclass(frozen=True)
@@ -23,9 +47,13 @@ class Root:
     secret_names: tuple[str, ...]  # the hosts for which it trusts the relay
     files: tuple[tuple[str, str], ...]  # the policy's, each with its text
     memory: int  # as /proc/meminfo tells it
+    image: Outline | None = None  # then it has nothing of the host's, and only places for the image's trees
+    sandbox: bool = False
 
     @classmethod
-    def under(cls, settings: Settings, policy: Policy, system: str = "") -> "Root":
+    def under(
+        cls, settings: Settings, policy: Policy, system: str = "", image: Outline | None = None, sandbox: bool = False
+    ) -> "Root":
         languages, unwanted = settings.languages, policy.system.host_packages
         return cls(
             generation=settings.generation,
@@ -39,6 +67,8 @@ class Root:
             secret_names=policy.secret_names(),
             files=tuple((path, policy.filled(text)) for path, text in policy.system.files.items()),
             memory=policy.limits.memory,
+            image=image,
+            sandbox=sandbox,
         )
 
 
@@ -55,7 +85,7 @@ class Blueprint:
     policy: Policy
     role: Role
     uid: int | None  # None: one that is this jail's alone
-    home: str  # an empty directory, unless it is a tree's target
+    account: Account  # its home is an empty directory, unless it is a tree's target
     root: Root
     trees: tuple[HostTree, ...]
     overlays: tuple[str, ...]  # paths in the root that get a throwaway writable layer

@@ -144,7 +144,7 @@ class Jails:
         request = Spawn(
             role=blueprint.role,
             uid=jail.uid,
-            home=blueprint.home,
+            home=blueprint.account.home,
             mounts=rootfs.private_plan(blueprint, jail.uid),
             filter=self._filters[blueprint.policy.seccomp, blueprint.policy.system.debuggers],
             descriptors=list(fds),

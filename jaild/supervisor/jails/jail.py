@@ -37,6 +37,7 @@ class Kind(enum.StrEnum):
     CALL = "call"
     JOB = "job"
     CONTEXT = "context"
+    SANDBOX = "sandbox"
     TRANSFER = "transfer"
 
     @property
@@ -50,6 +51,7 @@ class Shortage(enum.Enum):
     DISK = enum.auto()
     MEMORY = enum.auto()
     STILLNESS = enum.auto()  # its workspace is slow to freeze
+    REQUEST = enum.auto()  # its user has paused it
 
 
 class Sink(Protocol):
@@ -60,8 +62,18 @@ class Sink(Protocol):
         """Holds the program back while its output goes somewhere slow."""
 
 
+class Unheard:
+    """The sink of a jail that has nothing to say, and is ended if it does."""
+
+    def write(self, stream: int, data: bytes) -> bool:
+        return False
+
+    async def flush(self) -> None:
+        pass
+
+
 class Jail:
-    """Made and destroyed by `Jails`. It serves one call, job, context or transfer."""
+    """Made and destroyed by `Jails`. It serves one call, job, context, sandbox or transfer."""
 
     def __init__(self, name: str, user: User, uid: int, group: Group, pipes: Pipes) -> None:
         self.name, self.user, self.who, self.uid, self.group, self.pipes = name, user, user.who, uid, group, pipes

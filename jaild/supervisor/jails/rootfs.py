@@ -8,8 +8,9 @@ import stat
 from pathlib import Path
 
 from jaild import locations
-from jaild.protocol.orders import CODE_DIRECTORY, FOLDER_LIST, OUTPUT_DIRECTORY
-from jaild.supervisor.jails.blueprint import Blueprint, Root
+from jaild.protocol.identity import ORDINARY_ACCOUNT, SANDBOX_ACCOUNT, SANDBOX_FOLDER
+from jaild.protocol.orders import CODE_DIRECTORY, FOLDER_LIST, IMAGE_SETTINGS, OUTPUT_DIRECTORY, SUDO
+from jaild.supervisor.jails.blueprint import Blueprint, Outline, Root
 from jaild.supervisor.launcher.spec import (
     INSIDE_ID,
     Bind,
@@ -36,7 +37,7 @@ _HOST_PATHS = (
     "/etc/ssl/openssl.cnf",
     "/etc/terminfo",
 )
-_COPIED = ("/etc/ld.so.cache", "/etc/mime.types", "/etc/os-release", "/etc/protocols", "/etc/services")
+_COPIED = ("/etc/mime.types", "/etc/os-release", "/etc/protocols", "/etc/services")
 _MAY_HOLD_CREDENTIALS = ("/usr/etc", "/usr/local/etc", "/usr/pip.conf", "/usr/local/pip.conf")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _LINKS = {
@@ -51,11 +52,9 @@ _LINKS = {
     "/var/tmp": "/tmp",
 }
 _GENERATED = {
-    "/etc/group": f"root:x:0:\nsandbox:x:{INSIDE_ID}:\nnogroup:x:65534:\n".encode(),
     "/etc/hostname": b"jail\n",
     "/etc/hosts": b"127.0.0.1 localhost jail\n::1 localhost\n",
     "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
-    "/etc/resolv.conf": b"nameserver 127.0.0.1\noptions timeout:1\n",
 }
 _MOUNT_POINTS = ("/proc", "/tmp", "/dev/shm", "/dev/pts", "/etc/jail", "/workspaces", "/var/empty", "/.layers")
 # Parts of /proc that describe the host or its other users.
@@ -72,10 +71,43 @@ _MASKED = [
 
 def shared_plan(root: Root, trust: dict[str, bytes]) -> list[Mount]:
     """Reads files, so call it in a thread."""
-    plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
-    plan += [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY, *root.folders)]
+    plan: list[Mount] = [Directory(path) for path in (*_MOUNT_POINTS, CODE_DIRECTORY, OUTPUT_DIRECTORY, *root.folders)]
     plan += [Bind(f"/dev/{name}", f"/dev/{name}", device=True) for name in _DEVICES]
     plan += [Symlink(target, points_to) for target, points_to in _LINKS.items()]
+    if root.sandbox:
+        plan.append(Directory(os.path.dirname(SANDBOX_ACCOUNT.home)))
+        plan += [] if root.image and root.image.has(SANDBOX_FOLDER) else [Directory(SANDBOX_FOLDER)]
+    system, copies = (_places_for(root.image), {}) if root.image else _hosts_system(root)
+    copies |= {
+        f"/jaild/{path.relative_to(locations.RUNNERS)}": str(path)
+        for path in Path(locations.RUNNERS).rglob("*")
+        if "__pycache__" not in path.parts
+    }
+    files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
+    files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
+    files |= _GENERATED | trust | {_MEMINFO: _meminfo(root.memory)}
+    account = SANDBOX_ACCOUNT.name if root.sandbox else ORDINARY_ACCOUNT
+    files["/etc/group"] = f"root:x:0:\n{account}:x:{INSIDE_ID}:\nnogroup:x:65534:\n".encode()
+    files |= {path: text.encode() for path, text in root.files}
+    patience = "timeout:4 attempts:2" if root.online else "timeout:1"  # enough to outlast a restart of the relay
+    files[f"{IMAGE_SETTINGS if root.image else '/etc'}/resolv.conf"] = (
+        f"nameserver 127.0.0.1\noptions {patience}\n".encode()
+    )
+    if root.folders:
+        files[FOLDER_LIST] = "".join(f"{target}\n" for target in root.folders).encode()
+    return plan + system + [File(path, content) for path, content in files.items()]
+
+
+def _places_for(image: Outline) -> list[Mount]:
+    plan: list[Mount] = [Directory(f"/{name}") for name in image.folders]
+    plan += [File(f"/{name}", b"") for name in image.files]
+    plan += [Symlink(f"/{name}", points_to) for name, points_to in image.links]
+    return [*plan, Bind(SUDO, image.sudo)] if image.sudo else plan
+
+
+def _hosts_system(root: Root) -> tuple[list[Mount], dict[str, str]]:
+    """Its mounts, and by their targets the host's files to copy."""
+    plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
     for path in _TOP_LEVEL:
         if os.path.islink(path):
             plan.append(Symlink(path, os.readlink(path)))
@@ -88,22 +120,7 @@ def shared_plan(root: Root, trust: dict[str, bytes]) -> list[Mount]:
     bound = sorted(shown.items() - copies.items())
     plan += [Bind(target, source) for target, source in bound if os.path.exists(source)]
     plan += [Hide(path) for path in _MAY_HOLD_CREDENTIALS]
-    copies |= {path: path for path in _COPIED} | {
-        f"/jaild/{path.relative_to(locations.RUNNERS)}": str(path)
-        for path in Path(locations.RUNNERS).rglob("*")
-        if "__pycache__" not in path.parts
-    }
-    if root.system:
-        copies["/etc/ld.so.cache"] = f"{root.system}/etc/ld.so.cache"
-    files = {target: Path(path).read_bytes() for target, path in copies.items() if os.path.isfile(path)}
-    files |= dict(_bytecode(path, source) for path, source in files.items() if path.endswith(".py"))
-    files |= _GENERATED | trust | {_MEMINFO: _meminfo(root.memory)}
-    files |= {path: text.encode() for path, text in root.files}
-    if root.online:  # patient enough to outlast a restart of the relay
-        files["/etc/resolv.conf"] = b"nameserver 127.0.0.1\noptions timeout:4 attempts:2\n"
-    if root.folders:
-        files[FOLDER_LIST] = "".join(f"{target}\n" for target in root.folders).encode()
-    return plan + [File(path, content) for path, content in files.items()]
+    return plan, copies | {path: path for path in _COPIED} | {"/etc/ld.so.cache": f"{root.system}/etc/ld.so.cache"}
 
 
 def _stand_ins(root: Root) -> dict[str, str]:
@@ -142,14 +159,14 @@ def _outermost(paths: set[str]) -> list[str]:
 
 
 def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
-    """What each jail gets for itself. No guest has touched any of it when it is applied."""
+    """What each jail gets for itself. The trees, which guests have written, come last."""
     if blueprint.role is Role.TEMPLATE:  # in a user namespace, a /proc can be mounted only where a whole one is
         return [Filesystem("/proc", "proc", "")]
-    limits, home, overlays = blueprint.policy.limits, blueprint.home, blueprint.overlays
+    limits, (name, home), overlays = blueprint.policy.limits, blueprint.account, blueprint.overlays
     scratch = f"size={int(limits.tmp)},uid={uid},gid={uid}"
     accounts = (
         "root:x:0:0:root:/root:/bin/bash\n"
-        f"sandbox:x:{INSIDE_ID}:{INSIDE_ID}::{home}:/bin/bash\n"
+        f"{name}:x:{INSIDE_ID}:{INSIDE_ID}::{home}:/bin/bash\n"
         "nobody:x:65534:65534::/nonexistent:/bin/false\n"
     )
     plan: list[Mount] = [
@@ -160,14 +177,13 @@ def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
         Filesystem("/dev/shm", "tmpfs", f"{scratch},mode=1777"),
         Filesystem("/tmp", "tmpfs", f"{scratch},mode=1777", executable=True),
         Filesystem(CODE_DIRECTORY, "tmpfs", f"size={int(limits.memory)},uid={uid},gid={uid},mode=755", executable=True),
-        Filesystem("/etc/jail", "tmpfs", "mode=755"),
-        File("/etc/jail/passwd", accounts.encode()),
     ]
+    if not blueprint.root.image:
+        plan += [Filesystem("/etc/jail", "tmpfs", "mode=755"), File("/etc/jail/passwd", accounts.encode())]
     if any(tree.target == home for tree in blueprint.trees):
         plan.append(Filesystem(os.path.dirname(home), "tmpfs", "mode=755"))
     else:
         plan.append(Directory(home, uid))
-    plan += [Tree(tree.target, tree.writable) for tree in blueprint.trees]
     plan += [Tree(target) for target in blueprint.root.folders]
     if overlays:
         plan.append(Filesystem("/.layers", "tmpfs", f"size={int(limits.tmp)},mode=700"))
@@ -175,4 +191,4 @@ def private_plan(blueprint: Blueprint, uid: int) -> list[Mount]:
         upper, work = f"/.layers/upper{number}", f"/.layers/work{number}"
         options = f"lowerdir={path},upperdir={upper},workdir={work}"
         plan += [Directory(upper, uid), Directory(work), Filesystem(path, "overlay", options, executable=True)]
-    return plan
+    return plan + [Tree(tree.target, tree.writable) for tree in blueprint.trees]

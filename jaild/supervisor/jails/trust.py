@@ -6,6 +6,7 @@ from pathlib import Path
 from jaild.errors import JaildError
 from jaild.locations import CA_BUNDLES
 from jaild.policy.network import NetworkPolicy
+from jaild.protocol.orders import IMAGE_SETTINGS
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.blueprint import Root
 from jaild.supervisor.network.issuer import Issuer
@@ -18,13 +19,19 @@ _JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/ca-trust/extracted/java
 
 
 async def trust_files(root: Root, issuer: Issuer) -> dict[str, bytes]:
-    if not (root.ca_bundle or root.secret_names):
+    if not (root.ca_bundle or root.secret_names or root.image):
         return {}
     authority = (await issuer.issued(root.secret_names)).authority if root.secret_names else b""
     files = await in_thread(_bundles, root.ca_bundle, authority)
+    if root.image:  # whose own bundle may be missing, old, or rewritten by a guest
+        return {in_image(path): files[path] for path in (TRUSTED_CERTIFICATES, ADDED_CERTIFICATES)}
     if authority and (stores := list(filter(os.path.exists, _JAVA_STORES))):
         files |= dict.fromkeys(stores, await issuer.java_store(files[TRUSTED_CERTIFICATES]))
     return files
+
+
+def in_image(path: str) -> str:
+    return f"{IMAGE_SETTINGS}/{os.path.basename(path)}"
 
 
 def _bundles(ca_bundle: str, authority: bytes) -> dict[str, bytes]:

@@ -7,6 +7,7 @@ of its socket closes, and every jail dies with it.
 import array  # noqa: F401 (Python 3.14's socket module imports it late, when sys.path is empty)
 import os
 import sys
+from importlib.machinery import PathFinder
 
 from jaild.guest import init, worker
 from jaild.protocol.framing import BlockingChannel, inherited_socket
@@ -19,7 +20,8 @@ from jaild.supervisor.launcher.template import become_template
 def main() -> None:
     os.umask(0o022)
     forker = Forker(BlockingChannel(inherited_socket()))
-    sys.path.clear()  # a jail can import nothing more, from the host or from a workspace
+    sys.path.clear()  # nothing more is imported: in a child, even /usr/lib may be a guest's
+    sys.meta_path.remove(PathFinder)
     try:
         control, spec, fds = forker.serve()
     except (EOFError, ConnectionError):

@@ -18,6 +18,7 @@ import msgspec
 import trio
 
 from jaild.policy.model import Policy
+from jaild.policy.network import Rule
 from jaild.protocol import relay as messages
 from jaild.protocol.channel import Channel
 from jaild.protocol.dial import dial
@@ -55,6 +56,7 @@ class Link:
         self._user_of, self._keys = user_of, keys
         server = policy.sql.postgres()[0] if database and not policy.sql.sqlite_path() else None
         self._database = (server.host, server.port) if server else None
+        self._allowed = policy.network.rules()
         self._doors: list[_Door] = []
         self.owner: int | None = None
         self.published: tuple[int, ...] = ()
@@ -73,6 +75,13 @@ class Link:
             link._match_job_ports()
         if publish:
             self._relay.want()
+
+    def narrow(self, wanted: tuple[Rule, ...] | None) -> None:
+        """To those that the jail's policy includes; None is all of its own. Open connections are cut."""
+        rules = self._policy.network.rules()
+        self._allowed = rules if wanted is None else tuple(w for w in wanted if any(r.includes(w) for r in rules))
+        if self._channel:
+            self._lose_relay()
 
     async def notes(self) -> list[str]:
         """What was blocked or failed since the last time this was asked."""
@@ -169,7 +178,7 @@ class Link:
         if not self._channel:
             network = self._policy.network
             rules = messages.Rules(
-                network.rules(),
+                self._allowed,
                 network.pinned(),
                 network.proxy_server(),
                 self._policy.isolated,

@@ -20,7 +20,8 @@ class Flavor:
 
     @classmethod
     def cold(cls, language: Language) -> "Flavor":
-        return cls(language, language.name if language.root or language.overlays or language.database else "")
+        special = language.root or language.overlays or language.database or language.on_host
+        return cls(language, language.name if special else "")
 
     @classmethod
     def warmest(cls, environment: Environment, call: Run) -> "Flavor":

@@ -10,15 +10,18 @@ import trio
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
 from jaild.policy.model import Policy
-from jaild.protocol.identity import SCRATCH, Who
+from jaild.protocol.identity import SANDBOX_ACCOUNT, SCRATCH_ACCOUNT, Account, Who
 from jaild.supervisor.base.settings import Settings
+from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import Signal
-from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Root
+from jaild.supervisor.jails.blueprint import Blueprint, HostTree, Outline, Root
 from jaild.supervisor.jails.builder import Jails
 from jaild.supervisor.jails.environment import Environment
 from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.launcher.spec import Role
+from jaild.supervisor.sessions.systems import Systems
+from jaild.supervisor.storage.system import System
 
 
 class SessionStopped(JaildError):
@@ -28,11 +31,19 @@ class SessionStopped(JaildError):
 
 
 class Presence:
-    home = SCRATCH
-
-    def __init__(self, settings: Settings, jails: Jails, who: Who, workspace_id: Callable[[], Awaitable[int]]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        jails: Jails,
+        who: Who,
+        workspace_id: Callable[[], Awaitable[int]],
+        account: Account = SCRATCH_ACCOUNT,
+    ) -> None:
         """`workspace_id` is asked only for output that must be saved, and may register the user for that."""
         self._settings, self._jails, self.who, self.workspace_id = settings, jails, who, workspace_id
+        self.account, self.systems = account, Systems(settings, account)
+        self.system: System | None = None  # None: the host's. It is current after `settle`
+        self._settled, self._settling = -1, trio.Lock()
         self.id = f"s-{secrets.token_hex(8)}"
         self.last_used = trio.current_time()
         self.users = 0  # calls and running jobs; with none it is idle
@@ -78,10 +89,22 @@ class Presence:
         if self.stopping:
             raise SessionStopped(self._cause)
 
+    async def settle(self) -> None:
+        """Mount the system that the policy now gives it. Hold it meanwhile."""
+        while self._settled != self._settings.generation:
+            async with self._settling:
+                if self._settled != (generation := self._settings.generation):
+                    with step("system"):
+                        self.system, self._settled = await self._current_system(), generation
+
+    async def _current_system(self) -> System | None:
+        name = self.policy.system.image
+        return await self.systems.read_only(self._settings.bases[name]) if name else None
+
     def environment(self, language: Language) -> Environment:
         known, policy = self._environments.get(language.name), self.policy
-        if known is None or known.language is not language or known.policy is not policy:
-            known = Environment(language, self._settings.languages, policy, self.home)
+        if not known or known.language is not language or known.policy is not policy or known.system is not self.system:
+            known = Environment(language, self._settings.languages, policy, self.account, self.system)
             self._environments[language.name] = known
         return known
 
@@ -97,15 +120,26 @@ class Presence:
         language: Language | None,
         template: Parent | None,
     ) -> Jail:
+        """Only a jail for code has the image, so the file tools and an export work whatever state that is in."""
+        image, overlays, usr = None, language.overlays if language else (), language.root if language else ""
+        sandbox = self.account == SANDBOX_ACCOUNT
+        if kind is Kind.STANDBY and not (language and language.on_host):
+            await self.settle()
+            if (system := self.system) and not template:
+                image, overlays, usr = Outline.of(system, self.policy, sandbox, self._settings.store.sudo), (), ""
+                own = (
+                    HostTree(system.source(name), f"/{name}", system.writable) for name in image.folders + image.files
+                )
+                trees = (*(tree for tree in trees if not image.has(tree.target)), *own)
         blueprint = Blueprint(
             who=self.who,
             policy=self.policy,
             role=Role.WORKER if kind is Kind.WORKER else Role.INIT,
             uid=uid,
-            home=self.home,
-            root=Root.under(self._settings, self.policy, language.root if language else ""),
+            account=self.account,
+            root=Root.under(self._settings, self.policy, usr, image, sandbox),
             trees=trees,
-            overlays=language.overlays if language else (),
+            overlays=overlays,
             linked=kind is Kind.STANDBY,
             database=bool(language and language.database),
         )
@@ -127,3 +161,6 @@ class Presence:
         """Once it is released, and its standbys are dropped."""
         for jail in list(self._own):
             await jail.gone.wait()
+        await self.systems.close()
+        self.system = None  # so that its image is free now, and not at the next collection
+        self._environments.clear()

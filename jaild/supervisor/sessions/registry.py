@@ -68,7 +68,7 @@ class Sessions:
         self._gates[place] = trio.Event()
         self._starting += 1
         try:
-            workspace = await self._workspace(who) if place.name == MAIN else self._index.require(who, name)
+            workspace = await self.main_workspace(who) if place.name == MAIN else self._index.require(who, name)
             if not exempt and (victim := self._victim(who, 0)):
                 limit = f"the host's {self._host.sessions} sessions ([host] sessions)"
                 self.stop_soon(victim, f"was stopped to make room: of {limit}, its own was idle.")
@@ -82,7 +82,7 @@ class Sessions:
         """As `get`, but it takes no session's room, and makes no workspace."""
 
         async def workspace_id() -> int:
-            return (await self._workspace(who)).id
+            return (await self.main_workspace(who)).id
 
         await self._let_in(who, None, even_if_disabled=False)
         presence = self.stateless.pop(who, None)
@@ -101,7 +101,7 @@ class Sessions:
             raise stopping()
         return session
 
-    async def _workspace(self, who: Who) -> Workspace:
+    async def main_workspace(self, who: Who) -> Workspace:
         return await self._index.find_or_add(who, self._host.workspaces_per_tenant)
 
     def stop_soon(self, session: Session, cause: str = "") -> None:

@@ -9,13 +9,15 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
-from jaild.protocol.identity import Place, Who, home_of
-from jaild.protocol.orders import OUTPUT_DIRECTORY
+from jaild.protocol.identity import ORDINARY_ACCOUNT, SANDBOX_ACCOUNT, SANDBOX_FOLDER, Account, Place, Who, home_of
+from jaild.protocol.orders import OUTPUT_DIRECTORY, Source, Start
+from jaild.supervisor.base.bases import Base
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
+from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.blueprint import HostTree
 from jaild.supervisor.jails.builder import Jails
-from jaild.supervisor.jails.jail import Jail, Kind, Shortage
+from jaild.supervisor.jails.jail import Jail, Kind, Shortage, Unheard
 from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.worker import FileWorker
@@ -23,11 +25,20 @@ from jaild.supervisor.sessions.writers import Claim, Writers
 from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.outputs import OutputStore
+from jaild.supervisor.storage.system import System
 from jaild.supervisor.storage.volume import Volume
 
 ABORTED = (
     "The host's disk failed or filled, and the workspace stopped taking writes, so the latest changes may be lost. "
     "Earlier acknowledged writes are safe. It is repaired on the next call: check the files, and redo this step."
+)
+_CHOSEN_IMAGE = "image"
+_WIPE = Start(
+    source=Source(b"", "unused", (), verbatim=True),
+    compile=(),
+    run=("/bin/sh", "-c", "chmod -Rf u+rwx . ; find . -mindepth 1 -delete 2>/dev/null"),
+    env={"PATH": "/usr/bin:/bin"},
+    path_on_fd3=False,
 )
 
 
@@ -56,9 +67,10 @@ class Session(Presence):
         workspace: Workspace,
         registry: Registry,
     ) -> None:
-        super().__init__(settings, jails, who, self._own_id)
+        account = SANDBOX_ACCOUNT if workspace.is_sandbox else Account(ORDINARY_ACCOUNT, home_of(who.user))
+        super().__init__(settings, jails, who, self._own_id, account)
         self._images, self._outputs, self._writers, self._registry = images, outputs, writers, registry
-        self.workspace, self.place, self.home = workspace, Place(who, workspace.name), home_of(who.user)
+        self.workspace, self.place = workspace, Place(who, workspace.name)
         self.created = time.time()
         self.residents: dict[str, Resident] = {}
         self.worker = FileWorker(jails, self._build_worker, self.require_running, lambda: self.policy.mounts)
@@ -122,13 +134,47 @@ class Session(Presence):
             return True
         return False
 
+    async def choose_image(self, name: str) -> None:
+        """For a new sandbox, and so for each copy of it."""
+        await in_thread((await self.mount()).write_record, _CHOSEN_IMAGE, name.encode())
+
+    async def _current_system(self) -> System | None:
+        chosen = await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE) if self.workspace.is_sandbox else b""
+        if not (name := chosen.decode() or self.policy.system.image):
+            return None
+        base = self._settings.bases.get(name) or await in_thread(Base.named, self._settings.store, name)
+        if self.policy.system.writable:
+            return await self.systems.writable(base, await self.healthy_volume(), self._wipe)
+        return await self.systems.read_only(base)
+
+    async def finish_reset(self) -> None:
+        async with self._settling:
+            with step("system"):
+                await self.systems.tidy_layer(await self.healthy_volume(), self._wipe)
+
+    async def _wipe(self, folder: str) -> None:
+        home = HostTree(folder, self.account.home, writable=True)
+        jail = await self._build(Kind.TRANSFER, self.workspace.uid, (home,), None, None)
+        try:
+            self.require_running()
+            jail.assign(Kind.TRANSFER, "reset")
+            jail.begin(_WIPE)
+            await jail.attend(Unheard(), self.policy.limits.job_timeout)
+        finally:
+            self._jails.discard(jail)
+
     async def build(
         self, kind: Kind, volume: Volume, language: Language | None = None, template: Parent | None = None
     ) -> Jail:
         with step("workspace"):
             output = await self._outputs.make_directory(self.workspace.id)
-        trees = (HostTree(volume.home, self.home, writable=True), HostTree(output, OUTPUT_DIRECTORY))
-        return await self._build(kind, self.workspace.uid, trees, language, template)
+            trees = [HostTree(volume.home, self.account.home, writable=True), HostTree(output, OUTPUT_DIRECTORY)]
+            if self.workspace.is_sandbox and kind is Kind.STANDBY:
+                async with self._mounting:
+                    trees.append(
+                        HostTree(await in_thread(volume.own_folder, "workspace"), SANDBOX_FOLDER, writable=True)
+                    )
+        return await self._build(kind, self.workspace.uid, tuple(trees), language, template)
 
     async def build_standby(self, language: Language | None, template: Parent | None) -> Jail:
         return await self.build(Kind.STANDBY, await self.mount(), language, template)

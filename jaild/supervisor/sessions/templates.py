@@ -18,7 +18,7 @@ from jaild.policy.languages import Language
 from jaild.policy.model import Limits, Policy
 from jaild.policy.sizes import Size
 from jaild.protocol.framing import ProtocolError
-from jaild.protocol.identity import SCRATCH, Who
+from jaild.protocol.identity import SCRATCH_ACCOUNT, Who
 from jaild.protocol.orders import Prestart, Ready
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained, log
@@ -161,14 +161,14 @@ class Templates:
             policy=replace(policy, limits=_with_room(policy.limits, self._settings.host), mounts={}),
             role=Role.TEMPLATE,
             uid=None,
-            home=SCRATCH,
+            account=SCRATCH_ACCOUNT,
             root=Root.under(self._settings, policy, language.root),
             trees=tuple(HostTree(path, f"{LIBRARY}{number}") for number, path in enumerate(_CODE)),
             overlays=(),
             linked=False,
             database=False,
         )
-        variables = Environment(language, self._settings.languages, policy, SCRATCH).variables
+        variables = Environment(language, self._settings.languages, policy, SCRATCH_ACCOUNT).variables
         try:
             jail = await self._jails.build(blueprint, lambda jail: setattr(template, "jail", jail))
             jail.assign(Kind.TEMPLATE, " ".join([language.name, *key.command[len(language.template) :]]))

@@ -1,4 +1,4 @@
-"""Shows a copied workspace's files under its own uid, without touching one of them. Everything here blocks."""
+"""Shows files under a workspace's uid, without touching one of them. Everything here blocks."""
 
 import os
 import subprocess
@@ -8,13 +8,13 @@ from jaild.linux import files
 from jaild.linux import syscalls as linux
 
 
-def cover(folder: str, stored: int, shown: int) -> None:
-    """Mount `folder` over itself, so that the id `stored` appears as `shown`. No other id can write there."""
+def show(source: str, target: str, ids: dict[int, int]) -> None:
+    """Mount `source` at `target`, so that each stored id appears as its value. No other id can write there."""
     with ExitStack() as stack:
-        stack.callback(os.close, namespace := _namespace(f"{stored} {shown} 1"))
-        stack.callback(os.close, tree := linux.open_tree(folder))
+        stack.callback(os.close, namespace := _namespace("\n".join(f"{old} {new} 1" for old, new in ids.items())))
+        stack.callback(os.close, tree := linux.open_tree(source))
         linux.mount_setattr(tree, "", linux.AT_EMPTY_PATH, linux.MOUNT_ATTR_IDMAP, namespace)
-        linux.move_mount(tree, folder)
+        linux.move_mount(tree, target)
 
 
 def _namespace(mapping: str) -> int:

@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from sqlite3 import Connection
 
+from msgspec import json
 from msgspec.structs import astuple
 
 from jaild.errors import JaildError, quote
 from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Place, Who, place_of
-from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, TokenInfo
+from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, Terms, TokenInfo
 from jaild.supervisor.base import uids
 from jaild.supervisor.storage.database import Database
 from jaild.supervisor.storage.schema import MIGRATIONS
 
 _WHO = "WHERE tenant = ? AND user = ?"
-_WORKSPACES = "SELECT id, uid, created, name, image FROM workspaces"
+_WORKSPACES = "SELECT id, uid, created, name, image, sandbox IS NOT NULL FROM workspaces"
+_SANDBOXES = "SELECT tenant, user, name, created, sandbox FROM workspaces WHERE sandbox IS NOT NULL"
 _SNAPSHOTS = "SELECT image, name, created, workspace FROM snapshots"
 _TOKENS = "SELECT id, tenant, user, created, expires FROM tokens"
 
@@ -28,6 +30,15 @@ class Workspace:
     created: float
     name: str
     image: int
+    is_sandbox: bool = False
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    who: Who
+    name: str
+    created: float
+    terms: Terms
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,7 @@ class Index:
         return bool((index or self._reader).execute(query, {"uid": uid}).fetchone())
 
     async def workspaces(self) -> dict[Place, Workspace]:
-        query = "SELECT tenant, user, id, uid, created, name, image FROM workspaces"
+        query = "SELECT tenant, user, id, uid, created, name, image, sandbox IS NOT NULL FROM workspaces"
         return await self._transaction(
             lambda index: {Place(Who(*row[:2]), row[5]): Workspace(*row[2:]) for row in index.execute(query)}
         )
@@ -117,6 +128,43 @@ class Index:
             for table in ("workspaces", "snapshots")
             for tenant, count in self._reader.execute(f"SELECT tenant, count(*) FROM {table} GROUP BY tenant")
         }
+
+    # Sandboxes. Each is a workspace, and goes with it.
+
+    def find_sandbox(self, name: str) -> Sandbox | None:
+        return next(iter(self._sandboxes("AND name = ?", name)), None)
+
+    def sandboxes_of(self, who: Who) -> list[Sandbox]:
+        return self._sandboxes("AND tenant = ? AND user = ? ORDER BY id", *who)
+
+    def _sandboxes(self, where: str, *values: str) -> list[Sandbox]:
+        return [_sandbox(*row) for row in self._reader.execute(f"{_SANDBOXES} {where}", values)]
+
+    async def sandboxes(self) -> list[Sandbox]:
+        return await self._transaction(lambda index: [_sandbox(*row) for row in index.execute(_SANDBOXES)])
+
+    async def sandbox_keys(self, account: str) -> dict[str, str]:
+        query = (
+            "SELECT name, json_extract(sandbox, '$.key') FROM workspaces "
+            "WHERE sandbox IS NOT NULL AND json_extract(sandbox, '$.account') = ?"
+        )
+        return await self._transaction(lambda index: dict(index.execute(query, (account,))))
+
+    async def add_sandbox(self, main: Workspace, who: Who, name: str, terms: Terms, image: int | None) -> list[int]:
+        """Without an `image`, it gets an empty one at its first use."""
+
+        def add(index: Connection) -> list[int]:
+            _require_still(index, "workspaces", main.image)
+            number = image or _take_numbers(index, 1)[0]
+            _add_workspace(index, who, Workspace(number, self._draw_uid(index), time.time(), name, number), terms)
+            return []
+
+        return await self._transaction(add)
+
+    async def set_terms(self, name: str, terms: Terms) -> None:
+        await self._change(
+            "UPDATE workspaces SET sandbox = ? WHERE sandbox IS NOT NULL AND name = ?", (_text(terms), name)
+        )
 
     # Snapshots. Each `image` that is passed in was reserved.
 
@@ -228,6 +276,10 @@ class Index:
         row = self._reader.execute(query, (_digest(token), time.time())).fetchone()
         return TokenInfo(*row) if row else None
 
+    def is_valid(self, token_id: str) -> bool:
+        query = f"{_TOKENS} WHERE id = ? AND (expires IS NULL OR expires > ?)"
+        return bool(self._reader.execute(query, (token_id, time.time())).fetchone())
+
     def tokens(self) -> list[TokenInfo]:
         return [TokenInfo(*row) for row in self._reader.execute(f"{_TOKENS} ORDER BY created")]
 
@@ -247,6 +299,9 @@ class Index:
             disabled = index.execute("SELECT tenant, user FROM disabled").fetchall()
             tokens = index.execute("SELECT id, sha256, tenant, user, created, expires FROM tokens").fetchall()
             saved = [SavedWorkspace(*row) for row in (*workspaces, *snapshots)]
+            terms = {(*row[:3], None): _sandbox(*row).terms for row in index.execute(_SANDBOXES)}
+            for each in saved:
+                each.sandbox = terms.get((each.tenant, each.user, each.name, each.snapshot))
             return Catalog(saved, disabled, [SavedToken(*row) for row in tokens])
 
         return await self._transaction(read)
@@ -262,7 +317,8 @@ class Index:
             for number, saved in zip(numbers, catalog.workspaces, strict=True):
                 who = Who(saved.tenant, saved.user)
                 if saved.snapshot is None:
-                    _add_workspace(index, who, Workspace(number, saved.uid, saved.created, saved.name, number))
+                    workspace = Workspace(number, saved.uid, saved.created, saved.name, number)
+                    _add_workspace(index, who, workspace, saved.sandbox)
                 else:
                     _add_snapshot(index, who, Snapshot(number, saved.snapshot, saved.created, saved.name))
             index.executemany("INSERT OR IGNORE INTO disabled VALUES (?, ?)", catalog.disabled)
@@ -279,13 +335,21 @@ def _take_numbers(index: Connection, count: int) -> list[int]:
     return list(range(last + 1, last + count + 1))
 
 
-def _add_workspace(index: Connection, who: Who, new: Workspace) -> Workspace:
-    row = (new.id, *who, new.uid, new.created, new.name, new.image)
-    index.execute("INSERT INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+def _add_workspace(index: Connection, who: Who, new: Workspace, terms: Terms | None = None) -> Workspace:
+    row = (new.id, *who, new.uid, new.created, new.name, new.image, _text(terms) if terms else None)
+    index.execute("INSERT INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
     if new.name == MAIN:  # a fork's uid comes free with it, or forking and deleting would use the range up
         index.execute("INSERT OR IGNORE INTO used_uids VALUES (?)", (new.uid,))
     _put_in_force(index, new.image)
     return new
+
+
+def _sandbox(tenant: str, user: str, name: str, created: float, terms: str) -> Sandbox:
+    return Sandbox(Who(tenant, user), name, created, json.decode(terms, type=Terms))
+
+
+def _text(terms: Terms) -> str:
+    return json.encode(terms).decode()
 
 
 def _add_snapshot(index: Connection, who: Who, new: Snapshot) -> None:
@@ -314,6 +378,12 @@ def _discard(index: Connection, table: str, where: str, *values: str | int) -> l
     index.executemany("INSERT INTO discarded VALUES (?)", zip(images))
     index.execute(f"DELETE FROM {table} {where}", values)
     return images
+
+
+def no_sandbox(name: str) -> JaildError:
+    return JaildError(
+        "not_found", f"The sandbox {quote(name, 40)} was not found. It may have timed out: create another."
+    )
 
 
 def _unknown(what: str, name: str, known: Iterable[str], maker: str) -> JaildError:

@@ -51,5 +51,9 @@ MIGRATIONS = (
     CREATE TABLE discarded_output (id INTEGER PRIMARY KEY);  -- of workspaces; `discarded` now lists only images
     INSERT INTO discarded_output SELECT id FROM discarded;
     """,
+    """
+    ALTER TABLE workspaces ADD COLUMN sandbox TEXT;  -- a sandbox's terms, as JSON
+    CREATE INDEX sandboxes ON workspaces (name) WHERE sandbox IS NOT NULL;
+    """,
 )
 FORMAT = len(MIGRATIONS)

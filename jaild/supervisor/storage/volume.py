@@ -4,6 +4,7 @@ import errno
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaild.linux import loop, reflinks
 from jaild.linux import syscalls as linux
@@ -26,17 +27,13 @@ class Volume:
 
     def __init__(self, image: str, mount_point: str, uid: int, cloneable: bool = False) -> None:
         """A `cloneable` image may have blocks in common with other files, now or later."""
-        self.image, self.mount_point, self.home = image, mount_point, f"{mount_point}/home"
+        self.image, self.mount_point, self.uid = image, mount_point, uid
+        self._own: set[str] = set()
         self._cloneable, self._sync_failed = cloneable, False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()
         try:
-            with suppress(FileExistsError):
-                os.mkdir(self.home, 0o700)
-            if not (stored := os.lstat(self.home).st_uid):
-                os.lchown(self.home, uid, uid)
-            elif stored != uid:  # it is a copy of another workspace
-                idmap.cover(self.home, stored, uid)
+            self.home = self.own_folder("home")
             self.quota = os.stat(image).st_size
             self.assume_shared()
             self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
@@ -63,6 +60,36 @@ class Volume:
         finally:
             os.close(fd)
         return device
+
+    def own_folder(self, name: str, inside: str = ".") -> str:
+        """A top-level folder, made if need be, where `inside` and all below that belong to the workspace's uid."""
+        folder = f"{self.mount_point}/{name}"
+        if name not in self._own:
+            os.makedirs(owned := os.path.normpath(f"{folder}/{inside}"), 0o700, exist_ok=True)
+            if not (stored := os.lstat(owned).st_uid):
+                os.lchown(owned, self.uid, self.uid)
+            elif stored != self.uid:  # it is a copy of another workspace; an overlay writes as root too
+                idmap.show(folder, folder, {stored: self.uid, 0: 0})
+            self._own.add(name)
+        return folder
+
+    # Records are root's own small files, which no jail sees. They travel with each snapshot, fork and backup.
+
+    def read_record(self, name: str) -> bytes:
+        with suppress(FileNotFoundError):
+            return Path(self.mount_point, name).read_bytes()
+        return b""
+
+    def write_record(self, name: str, content: bytes) -> None:
+        with open(draft := f"{self.mount_point}/record.new", "wb", buffering=0) as file:
+            file.write(content)
+            os.fsync(file.fileno())
+        os.replace(draft, f"{self.mount_point}/{name}")
+        os.fsync(self._root)
+
+    def delete_record(self, name: str) -> None:
+        Path(self.mount_point, name).unlink(missing_ok=True)
+        os.fsync(self._root)
 
     def unallocated(self) -> int:
         """How much more of the host's disk it could take. A shared block takes room when it is overwritten."""

@@ -59,7 +59,7 @@ class Calls:
                 order = _order(session.environment(language), call, source, timeout)  # as it is by now
                 verdict = await _execute(jail, order, call, client, sink, attempt)
             stdout, stderr = await sink.finish()
-            notes += verdict.notes + sink.notes()
+            notes += verdict.notes + sink.notes() + session.systems.take_notes()
             if isinstance(session, Session) and session.volume:
                 await session.confirm_writes()
                 notes += [ABORTED] if session.notice_abort() else fullness_notes(session.volume, verdict.status)
@@ -109,6 +109,7 @@ def _order(environment: Environment, call: Run, source: orders.Source, timeout: 
         run=environment.run,
         env=env,
         path_on_fd3=environment.language.standby,
+        requires=environment.requires if call.language else (),  # any shell will do for a command
         working_directory=call.working_directory,
         terminal=call.terminal,
     )

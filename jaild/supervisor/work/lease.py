@@ -54,6 +54,21 @@ class Leases:
             yield jail
 
     @asynccontextmanager
+    async def for_a_sandbox(self, session: Session) -> AsyncIterator[Jail]:
+        """As a job's, but its agent makes the file worker needless."""
+        async with AsyncExitStack() as stack:
+            with session.until_stopped():
+                claim = await stack.enter_async_context(session.writing())
+                ticket = await self._place(stack, session, Queue.RESIDENTS)
+                stack.callback(self._jails.discard, jail := await session.build_standby(None, None))
+            jail.assign(Kind.SANDBOX, session.workspace.name)
+            claim.cover(jail, Need.JOB)
+            assert jail.link
+            jail.link.start(session.workspace.id, ())
+            self._admission.rest(ticket)
+            yield jail
+
+    @asynccontextmanager
     async def for_a_cell(self, session: Session) -> AsyncIterator[None]:
         """A context has its jail, and needs the rest only while it works."""
         async with session.writing(), AsyncExitStack() as stack:

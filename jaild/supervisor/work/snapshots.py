@@ -14,10 +14,10 @@ import trio
 from jaild.errors import JaildError, quote
 from jaild.policy.sizes import Size
 from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Who, check_label
-from jaild.protocol.results import SnapshotInfo
+from jaild.protocol.results import SnapshotInfo, Terms
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.sessions.registry import Sessions
-from jaild.supervisor.sessions.session import ABORTED
+from jaild.supervisor.sessions.session import ABORTED, Session
 from jaild.supervisor.sessions.writers import STEP
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.images import Image, Images
@@ -42,23 +42,43 @@ class Snapshots:
             if name == BEFORE_RESTORE:
                 raise JaildError("invalid_argument", f"The name {name} is kept for rollbacks. Choose another.")
             _require_free("snapshot", name, taken, limit)
-            with session.held(), session.until_stopped():
-                volume = await session.healthy_volume()
-                async with self._images.copying:
-                    draft = await drafts.enter_async_context(session.clone(volume, self._leaving(volume.quota)))
-                if session.notice_abort():
-                    raise JaildError("host_disk_full", ABORTED)
+            draft = await self._clone(session, drafts)
             await self._keep(draft, partial(self._index.add_snapshot, who, name, session.workspace))
             return self._index.require_snapshot(who, name).info()
+
+    async def _clone(self, session: Session, drafts: AsyncExitStack) -> Image:
+        with session.held(), session.until_stopped():
+            volume = await session.healthy_volume()
+            async with self._images.copying:
+                draft = await drafts.enter_async_context(session.clone(volume, self._leaving(volume.quota)))
+            if session.notice_abort():
+                raise JaildError("host_disk_full", ABORTED)
+        return draft
+
+    async def add_sandbox(self, who: Who, name: str, terms: Terms, source: Snapshot | str | None, limit: int) -> None:
+        """Its workspace: empty, or a copy of a snapshot or of the workspace with that name."""
+        async with self._turn(who), AsyncExitStack() as drafts:
+            if sum(each.is_sandbox for each in self._index.workspaces_of(who)) >= limit:
+                full = f"This user is at the limit of {limit} sandboxes, running or paused ([limits] sandboxes)"
+                raise JaildError("busy", f"{full}. Kill one, or ask the operator to raise the limit.")
+            add = partial(self._index.add_sandbox, await self._sessions.main_workspace(who), who, name, terms)
+            if source is None:
+                await add(None)
+            elif isinstance(source, Snapshot):
+                await self._keep(await drafts.enter_async_context(self._copy(source, None)), add)
+            else:
+                await self._keep(await self._clone(await self._sessions.get(who, source), drafts), add)
 
     async def fork(self, who: Who, name: str, into: str, limit: int) -> None:
         async with self._turn(who):
             snapshot = self._index.require_snapshot(who, name)
             if into == MAIN:
                 raise JaildError("conflict", f"The workspace {MAIN} exists already. To roll it back, leave `into` out.")
-            _require_free("workspace", into, [each.name for each in self._index.workspaces_of(who)[1:]], limit)
+            others = self._index.workspaces_of(who)[1:]
+            sandboxes = sum(each.is_sandbox for each in others)  # which have a limit of their own
+            _require_free("workspace", into, [each.name for each in others], limit, sandboxes)
             like = self._index.find(who, snapshot.workspace) or self._index.require(who)
-            async with self._copy(snapshot, like) as draft:
+            async with self._copy(snapshot, like if self._images.stat(like.image) else None) as draft:
                 await self._keep(draft, partial(self._index.add_fork, who, into, snapshot))
 
     async def roll_back(self, who: Who, name: str, workspace: str | None) -> None:
@@ -71,6 +91,9 @@ class Snapshots:
 
         async with self._turn(who):
             snapshot, target = self._index.require_snapshot(who, name), self._index.require(who, workspace)
+            if not self._images.stat(target.image):  # its user has only had sandboxes
+                with (session := await self._sessions.get(who, workspace)).held():
+                    await session.mount()
             quota = self._quota(target)
             async with self._copy(snapshot, target) as draft:
                 await self._keep(draft, swap)
@@ -98,9 +121,11 @@ class Snapshots:
         return 0 if self._images.reflinks else min(quota, STEP)
 
     @asynccontextmanager
-    async def _copy(self, snapshot: Snapshot, like: Workspace) -> AsyncIterator[Image]:
-        """With the quota that `like` has now, since that is the operator's to set."""
-        source, quota = self._images.at(snapshot.image), self._quota(like)
+    async def _copy(self, snapshot: Snapshot, like: Workspace | None) -> AsyncIterator[Image]:
+        """With the quota that `like` has now, since that is the operator's to set, or else with its own."""
+        self._index.require_still(snapshot)
+        source = self._images.at(snapshot.image)
+        quota = self._quota(like) if like else source.size()
         same = source.size() == quota
         async with AsyncExitStack() as drafts:
             async with self._images.copying:
@@ -111,7 +136,9 @@ class Snapshots:
                 try:
                     draft = await drafts.enter_async_context(copy)
                 except JaildError as error:
-                    raise _too_large(snapshot, like, quota) if error.code == "workspace_full" else error from None
+                    raise (
+                        _too_large(snapshot, like, quota) if like and error.code == "workspace_full" else error
+                    ) from None
                 except FileNotFoundError:  # it has waited for its turn, and perhaps for room
                     self._index.require_still(snapshot)
                     raise
@@ -137,10 +164,10 @@ def _next_name(taken: list[str]) -> str:
     return f"snapshot-{max(numbers, default=0) + 1}"
 
 
-def _require_free(what: str, name: str, taken: Collection[str], limit: int) -> None:
+def _require_free(what: str, name: str, taken: Collection[str], limit: int, exempt: int = 0) -> None:
     if check_label(name, what) in taken:
         raise JaildError("conflict", f"The {what} {quote(name)} exists already. Choose another name, or delete_{what}.")
-    if len(taken) >= limit:
+    if len(taken) - exempt >= limit:
         cure = (
             f"Remove one with delete_{what}: {', '.join(taken)[:1000]}." if limit else "Ask the operator to raise it."
         )

@@ -25,6 +25,20 @@ def _package(tool: str) -> Advice:
     return advice
 
 
+def _command(_: str, seen: Evidence, session: SessionInfo) -> str:
+    if session.writable_system and not seen.scratch:
+        return "A command was not found. Install it with sudo and the system's package manager, such as apt-get."
+    if session.image:
+        return (
+            "A command was not found in this jail's image. list_languages shows its toolchains. pip and npm install "
+            "tools if the policy allows their registry; for others, ask the operator for another image."
+        )
+    return (
+        "A command was not found. list_languages shows the toolchains, and the operator adds one with `jaild toolchain "
+        "install`, or other programs on the host. pip, uv and npm install tools if the policy allows their registry."
+    )
+
+
 DEAD_ENDS = (
     DeadEnd(
         "eval_code has only the packages that list_languages shows. For another, install it with run_shell_command and "
@@ -40,8 +54,7 @@ DEAD_ENDS = (
         {"No virtual environment found": "^error: ", "due to the `--system` flag": "^hint: "},
     ),
     DeadEnd(
-        "A command was not found. list_languages shows the toolchains, and the operator adds one with `jaild toolchain "
-        "install`, or other programs on the host. pip, uv and npm install tools if the policy allows their registry.",
+        _command,
         missing(r"[\w.+-]+", or_file=False),
     ),
 )

@@ -8,17 +8,25 @@ from jaild.frontend.mcp.dead_ends.row import DeadEnd
 def _elsewhere(line: str, _: Evidence, session: SessionInfo) -> str | None:
     if any(f"{folder}/" in line for folder in session.mounts if folder.startswith("/mnt")):
         return None
-    shared = f"the shared folders are {', '.join(session.mounts)}" if session.mounts else "there is no /mnt"
+    shared = f"the shared folders are {', '.join(session.mounts)}" if session.mounts else "no folder is shared"
     return (
         f"/tmp starts empty in each call, job and context, and {shared}. Your files last in the workspace: use ~ or a "
         "relative path."
     )
 
 
+def _read_only(_: str, seen: Evidence, session: SessionInfo) -> str:
+    if session.writable_system and not seen.scratch:
+        return "Nothing can be made in / itself, or in a shared folder. Use the workspace (~), /opt, /srv or /var."
+    return (
+        "Only the workspace (~) and /tmp can be written under this policy. Choose a path there, or install with "
+        "--prefix ~/.local, whose bin is on PATH."
+    )
+
+
 DEAD_ENDS = (
     DeadEnd(
-        "Only the workspace (~) and /tmp can be written, under any policy. Choose a path there, or install with "
-        "--prefix ~/.local, whose bin is on PATH.",
+        _read_only,
         dict.fromkeys(("Read-only file system", "read-only file system"), ""),
     ),
     DeadEnd(

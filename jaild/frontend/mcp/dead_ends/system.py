@@ -9,6 +9,8 @@ from jaild.frontend.mcp.dead_ends.row import DeadEnd, missing
 _MANAGERS = "apt|apt-get|aptitude|add-apt-repository|dpkg|yum|dnf|apk|pacman|zypper|brew|snap"
 _DAEMONS = "docker|docker-compose|podman|nerdctl|systemctl|journalctl|service"
 _DEBUGGERS = "gdb|lldb|strace|ltrace|py-spy|dlv|rr"
+_ASK = "ask the operator to run `jaild policy allow-registry apt`"
+_NO_WORKSPACE = "eval_code has no workspace, and so no sudo or installed packages. Use run_shell_command."
 
 
 def _outdated(_: str, seen: Evidence, session: SessionInfo) -> str:
@@ -19,6 +21,34 @@ def _outdated(_: str, seen: Evidence, session: SessionInfo) -> str:
     )
 
 
+def _root(line: str, seen: Evidence, session: SessionInfo) -> str | None:
+    if not session.writable_system:
+        return (
+            "There is no root here: run the command without sudo or su. Installs by pip, uv and npm land in the "
+            f"workspace. For sudo and apt-get, {_ASK}."
+        )
+    if seen.scratch:
+        return _NO_WORKSPACE
+    if re.search(r"\b(?:su|doas): ", line):
+        return "Only sudo gives root here, and there is no other account to become: run a server as yourself."
+    return None
+
+
+def _system_package(line: str, seen: Evidence, session: SessionInfo) -> str | None:
+    if not session.writable_system:
+        return (
+            "System packages (apt and the like) cannot be installed under this policy. Use pip, uv or npm, which "
+            f"install into the workspace once the policy allows their registry, or {_ASK}."
+        )
+    if seen.scratch:
+        return _NO_WORKSPACE
+    if "locate package" in line:
+        return f"Run `sudo apt-get update` first, and check the package's name. If its mirror is blocked, {_ASK}."
+    if re.search("superuser|are you root", line):
+        return "Run that with sudo, which needs no password."
+    return None
+
+
 def _debugger(line: str, _: Evidence, session: SessionInfo) -> str | None:
     if not session.debuggers:
         return (
@@ -26,6 +56,8 @@ def _debugger(line: str, _: Evidence, session: SessionInfo) -> str | None:
             "ask the operator to set [system] debuggers = true in the policy."
         )
     if re.search("not found|No such file|ENOENT", line):
+        if session.writable_system:
+            return "That debugger is not installed. Install it with `sudo apt-get install`."
         return "That debugger is not installed. Use another, or ask the operator to install it on the host."
     if re.search("ptrace|PTRACE|Permission", line):
         return "A debugger reaches only the processes of its own call or job, so let it start the program."
@@ -49,14 +81,12 @@ def _sanitizes(seen: Evidence) -> bool:
 DEAD_ENDS = (
     DeadEnd(_outdated, fact=lambda seen: seen.context_outdated),
     DeadEnd(
-        "There is no root here, and no policy gives it: run the command without sudo or su. Installs by pip, uv and "
-        "npm land in the workspace; for an apt package, ask the operator to install it on the host.",
+        _root,
         missing("sudo|su|doas") | {"sudo: ": "^sudo: ", "su: ": r"(?:^|Password: )su: "},
         silenced=r"(?:sudo|doas) |su\b(?![-.=])",
     ),
     DeadEnd(
-        "System packages (apt and the like) cannot be installed from a jail. Use pip, uv or npm, which install into "
-        "the workspace once the policy allows their registry, or ask the operator to install the package on the host.",
+        _system_package,
         missing(_MANAGERS)
         | {"E: ": r"^E: .*(?:/var/(?:lib|cache)/|are you root|locate package|packaging system)", "superuser priv": ""},
         silenced=rf"(?:sudo )?(?:{_MANAGERS}) (?:-\S+ )*(?:install|update|upgrade|add|-i|-S)\b",

@@ -27,6 +27,7 @@ async def _get_session_info(call: Invocation) -> Outcome:
             "created": timestamp(session.created),
             "limits": limits,
             "disk": {"usedBytes": session.disk_used, "freeBytes": session.disk_free, "quotaBytes": session.disk_quota},
+            "system": {"image": session.image or None, "writable": session.writable_system},
             "network": {"allow": list(session.allowed_hosts)},
             "secrets": [{"name": name, "hosts": list(hosts)} for name, hosts in session.secrets.items()],
             "mounts": [{"path": path, "readOnly": True} for path in session.mounts],
@@ -44,13 +45,14 @@ async def _get_session_info(call: Invocation) -> Outcome:
 
 
 async def _stop_session(call: Invocation) -> Outcome:
-    stopped = await call.client.stop_session(user=call.user, session_id=call.arguments.get("session_id") or None)
+    session_id, reset = call.arguments.get("session_id") or None, bool(call.arguments.get("reset_system"))
+    stopped = await call.client.stop_session(user=call.user, session_id=session_id, reset_system=reset)
     return Outcome({"stopped": stopped.stopped, "sessionId": stopped.session_id})
 
 
 async def _list_languages(call: Invocation) -> Outcome:
     allowed = call.options.languages
-    languages = [each for each in await call.client.languages() if not allowed or each.name in allowed]
+    languages = [each for each in await call.client.languages(user=call.user) if not allowed or each.name in allowed]
     return Outcome({"languages": msgspec.to_builtins(languages)})
 
 
@@ -69,6 +71,7 @@ TOOLS = (
             created="string",
             limits="object",
             disk="object",
+            system="object",
             network="object",
             secrets="array",
             mounts="array",
@@ -85,7 +88,10 @@ TOOLS = (
         "stop_session",
         "Stop the session",
         "End the workspace's calls, jobs and contexts; files stay. You need not: an unused session stops by itself.",
-        {"session_id": Parameter("string", "Stop only if this is the session's id.")},
+        {
+            "session_id": Parameter("string", "Stop only if this is the session's id."),
+            "reset_system": Parameter("boolean", "Also discard what sudo installed."),
+        },
         _stop_session,
         output=fields(stopped="boolean", sessionId="string|null"),
         idempotent=True,

@@ -20,10 +20,17 @@ async def connect(call: Call, operation: ConnectPort) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("port_connect", who, port=operation.port) as entry:
         call.service.index.require_known(who, operation.workspace)
-        jail, connection = await _dial(_candidates(call, operation), operation.port)
+        if not (found := await dial(_candidates(call, operation), operation.port)):
+            problem = f"Nothing listens on port {operation.port} in this workspace"
+            raise JaildError("not_found", f"{problem}. Start a job that does.")
+        jail, connection = found
         entry["job"] = jail.label
+    await hand_over(call, connection)
+
+
+async def hand_over(call: Call, connection: trio.socket.SocketType, data: bytes = b"") -> None:
     try:
-        await call.client.channel.send(Chunk(b""), [connection.fileno()])
+        await call.client.channel.send(Chunk(data), [connection.fileno()])
     finally:
         with trio.CancelScope(shield=True):  # a quick client can make this the last close, and one that lingers
             await trio.to_thread.run_sync(os.close, connection.detach(), limiter=_THREADS)
@@ -43,7 +50,7 @@ def _candidates(call: Call, operation: ConnectPort) -> list[Jail]:
     return [jail for jail in jails if jail.link and operation.port in jail.link.published] or jails
 
 
-async def _dial(jails: list[Jail], port: int) -> tuple[Jail, trio.socket.SocketType]:
+async def dial(jails: list[Jail], port: int) -> tuple[Jail, trio.socket.SocketType] | None:
     with trio.move_on_after(_SECONDS) as patience:
         for jail in jails:
             with suppress(ConnectionError, ProcessLookupError):
@@ -51,4 +58,4 @@ async def _dial(jails: list[Jail], port: int) -> tuple[Jail, trio.socket.SocketT
                     return jail, await jail.link.connect(port)
     if patience.cancelled_caught:
         raise JaildError("busy", f"The server on port {port} took no connection for {_SECONDS} s. Check its job.")
-    raise JaildError("not_found", f"Nothing listens on port {port} in this workspace. Start a job that does.")
+    return None

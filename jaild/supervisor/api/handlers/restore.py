@@ -37,6 +37,7 @@ async def restore(call: Call, operation: Restore) -> None:
                 await service.sessions.stop_all()
                 await _require_vacancy(service, operation)
                 unwanted = await service.index.restore(catalog, numbers, operation.replace)
+                await service.sandboxes.recall()
         finally:
             with trio.CancelScope(shield=True):
                 await delete_discarded(service.index, service.images, service.outputs, unwanted)

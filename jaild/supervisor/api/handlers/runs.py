@@ -8,11 +8,11 @@ import msgspec
 
 from jaild.errors import JaildError, quote
 from jaild.policy.languages import Language, Languages
-from jaild.protocol.identity import MAIN, check_name
+from jaild.protocol.identity import MAIN, SANDBOX_ACCOUNT, check_name
 from jaild.protocol.operations import ReadJob, Run, StartJob, StopJob, WriteJob
 from jaild.protocol.results import JobInfo, JobPage, Output, RunResult, Usage
 from jaild.supervisor.api.call import Call
-from jaild.supervisor.sessions.presence import SessionStopped
+from jaild.supervisor.sessions.presence import Presence, SessionStopped
 from jaild.supervisor.storage.outputs import KEEP_SECONDS
 from jaild.supervisor.work.finished import FinishedJob, find_finished
 from jaild.supervisor.work.job import Job
@@ -26,16 +26,27 @@ async def run(call: Call, operation: Run) -> RunResult:
         languages = service.settings.languages
         language = languages.shell if operation.language is None else languages.find(operation.language)
         entry["language"] = language.name  # only a known name, because the metrics have it as a label
-        _check(operation, languages.find_installed(language.name), languages)
+        _check(operation, language, languages)
         try:
             sessions, name = service.sessions, operation.workspace
             session = await (sessions.get_stateless(who) if operation.scratch else sessions.get(who, name))
-            result = await service.calls.run(session, language, operation, call.client)
+            with session.held():
+                language = await _as_it_runs(session, language, languages, operation.host_system)
+                result = await service.calls.run(session, language, operation, call.client)
         except SessionStopped as stopped:
             entry["status"] = "cancelled"
             return _never_ran(language, stopped)
         entry.update(status=result.status, exit_code=result.exit_code, usage=result.usage)
         return result
+
+
+async def _as_it_runs(session: Presence, language: Language, languages: Languages, host_system: bool) -> Language:
+    if host_system and (session.policy.system.image or session.account == SANDBOX_ACCOUNT):
+        installed = languages.find_installed(language.name)
+        return msgspec.structs.replace(installed, name=f"host-{language.name}", on_host=True)
+    if not language.on_host:
+        await session.settle()
+    return languages.find_installed(language.name, in_image=session.system is not None)
 
 
 def _check(operation: Run, language: Language, languages: Languages) -> None:

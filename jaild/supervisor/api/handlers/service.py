@@ -1,7 +1,6 @@
 """The service itself: who it takes the caller for, its languages and its policies."""
 
 from jaild import __version__
-from jaild.protocol.identity import DEFAULT_USER
 from jaild.protocol.operations import Identify, ListLanguages, Reload
 from jaild.protocol.results import Identity, ListedLanguage
 from jaild.supervisor.api.call import Call
@@ -13,21 +12,19 @@ async def identify(call: Call, operation: Identify) -> Identity:
 
 async def list_languages(call: Call, operation: ListLanguages) -> list[ListedLanguage]:
     await call.service.settings.notice_new_toolchains()
-    settings, caller = call.service.settings, call.caller
-    languages, policy = settings.languages, settings.config.policy_for(caller.tenant, caller.pinned or DEFAULT_USER)
-    return [
-        ListedLanguage(
-            name,
-            each.aliases,
-            name in languages.installed,
-            None,
-            each.packages,
-            each.note,
-            version_of=each.version_of,
-            host_packages=name in policy.system.host_packages,
-        )
-        for name, each in languages.all.items()
-    ]
+    languages, policy = (
+        call.service.settings.languages,
+        call.service.settings.config.policy_for(*call.caller.who(operation)),
+    )
+    listing = []
+    for name, each in languages.all.items():
+        listed = ListedLanguage(name, each.aliases, name in languages.installed, None, each.packages, each.note)
+        listed.version_of, listed.host_packages = each.version_of, name in policy.system.host_packages
+        if policy.system.image and not each.on_host:
+            listed.available, listed.in_image, listed.version_arguments = False, True, each.image.version
+            listed.programs = languages.in_image[name].requires if name in languages.in_image else ()
+        listing.append(listed)
+    return listing
 
 
 async def reload(call: Call, operation: Reload) -> None:

@@ -4,13 +4,18 @@ import time
 from contextlib import nullcontext, suppress
 
 import msgspec
+import trio
 
 from jaild.errors import JaildError, quote
-from jaild.protocol.identity import MAIN, home_of
+from jaild.protocol.identity import MAIN, Who, home_of
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
 from jaild.protocol.results import JailInfo, NamedWorkspace, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
+from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.jail import Jail, Kind
+from jaild.supervisor.sessions.registry import Sessions
+from jaild.supervisor.storage import layer
+from jaild.supervisor.storage.images import explained
 from jaild.supervisor.work.job import Job, jobs_of
 
 
@@ -28,7 +33,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
     workspaces = [NamedWorkspace(each.name, each.created) for each in index.workspaces_of(who)]
     return SessionInfo(
         id=session.id if session else "",
-        workspace=home_of(who.user),
+        workspace=session.account.home if session else home_of(who.user),
         workspace_name=name or MAIN,
         created=session.created if session else 0,
         limits=limits | {"workspace": quota},
@@ -36,6 +41,8 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_free=volume.free() if volume else 0,
         disk_quota=quota,
         allowed_hosts=policy.network.allow,
+        image=session.system.base.name if session and session.system else policy.system.image,
+        writable_system=policy.system.writable,
         debuggers=policy.system.debuggers,
         templates=policy.system.templates,
         mounts=tuple(policy.mounts),
@@ -60,7 +67,22 @@ async def stop(call: Call, operation: StopSession) -> Stopped:
         raise JaildError("not_found", f"{named} is not this user's session. Leave session_id out.")
     with call.trail.audited("session_stop", who) if session else nullcontext():
         await sessions.stop(who, name)
+    if operation.reset_system:
+        with call.trail.audited("system_reset", who), explained("reset"):
+            await _reset_system(sessions, who, name)
     return Stopped(session is not None, session.id if session else None)
+
+
+async def _reset_system(sessions: Sessions, who: Who, name: str | None) -> None:
+    """Any session that begins once the layer is disowned wipes it, before it runs anything."""
+    with trio.CancelScope(shield=True):
+        with (session := await sessions.get(who, name)).held():
+            if not await in_thread(layer.exists, volume := await session.healthy_volume()):
+                return
+            await in_thread(layer.disown, volume)
+        await sessions.stop(who, name)
+    with (session := await sessions.get(who, name)).held():
+        await session.finish_reset()
 
 
 async def list_jails(call: Call, operation: ListJails) -> list[JailInfo]:

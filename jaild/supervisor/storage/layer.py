@@ -1,0 +1,51 @@
+"""What a workspace has changed in its system. It lies in the workspace's image, beside the home. Everything blocks."""
+
+import os
+
+import msgspec
+
+from jaild.policy.images import Digest
+from jaild.supervisor.storage.volume import Volume
+
+_ORIGIN = "layer.json"
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The container image on which a layer was made, and over which alone it means anything."""
+
+    name: str
+    digest: Digest
+
+
+class Layer:
+    """One for each mount of the volume. Guests write only below the top-level folders in `upper`."""
+
+    def __init__(self, volume: Volume) -> None:
+        self._volume, self.uid = volume, volume.uid
+        folder = volume.own_folder("system", inside="upper")
+        self.upper, self.work = f"{folder}/upper", f"{folder}/work"
+        os.makedirs(self.work, 0o700, exist_ok=True)
+
+    def is_empty(self) -> bool:
+        with os.scandir(self.upper) as entries:
+            return not any(entries)
+
+    def origin(self) -> Origin | None:
+        text = self._volume.read_record(_ORIGIN)
+        return msgspec.json.decode(text, type=Origin) if text else None
+
+    def is_disowned(self) -> bool:
+        """Whether it holds files that are to be deleted."""
+        return not (self.origin() or self.is_empty())
+
+    def claim(self, origin: Origin) -> None:
+        self._volume.write_record(_ORIGIN, msgspec.json.encode(origin))
+
+
+def exists(volume: Volume) -> bool:
+    return os.path.isdir(f"{volume.mount_point}/system")
+
+
+def disown(volume: Volume) -> None:
+    """One step that takes no room, so neither a crash nor a full workspace leaves half a system in use."""
+    volume.delete_record(_ORIGIN)
