@@ -48,6 +48,12 @@ class Store:
     def folder(self, digest: str) -> str:
         return f"{self.path}/sha256/{digest.removeprefix('sha256:')}"
 
+    def names(self) -> tuple[str, ...]:
+        try:
+            return tuple(sorted(name for name in os.listdir(f"{self.path}/names") if re.fullmatch(NAME, name)))
+        except FileNotFoundError:
+            return ()
+
     def digest_of(self, name: str) -> str | None:
         try:
             return f"sha256:{os.path.basename(os.readlink(self.link(name)))}" if re.fullmatch(NAME, name) else None

@@ -130,6 +130,7 @@ class SessionInfo(Struct, kw_only=True):
     disk_quota: int
     allowed_hosts: tuple[str, ...]
     image: str = ""  # the name of the container image that is its system; "" is the host's
+    images: tuple[str, ...] = ()  # the names of all that a sandbox may choose
     writable_system: bool = False
     debuggers: bool = False
     templates: bool = False

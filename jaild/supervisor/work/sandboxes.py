@@ -89,7 +89,7 @@ class Sandboxes:
 
     async def pause(self, who: Who, name: str, keep_processes: bool) -> bool:
         async with self._turn(who, name) as sandbox:
-            if sandbox.terms.ends is not None:
+            if sandbox.terms.ends is not None or not keep_processes:
                 await self._pause(sandbox, keep_processes)
             return sandbox.terms.ends is not None
 

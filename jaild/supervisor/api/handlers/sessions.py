@@ -42,6 +42,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_quota=quota,
         allowed_hosts=policy.network.allow,
         image=session.system.base.name if session and session.system else policy.system.image,
+        images=call.service.settings.store.names(),
         writable_system=policy.system.writable,
         debuggers=policy.system.debuggers,
         templates=policy.system.templates,
