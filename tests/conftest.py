@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.images import apt_repository, image_registry, images  # noqa: F401
 from tests.support import Host, new_user
 
 settings.register_profile(

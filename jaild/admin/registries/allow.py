@@ -82,13 +82,13 @@ def _changes(policy: Policy, registry: Registry) -> Changes:
     return changes | {("env", name): value for name, value in registry.env.items() if policy.env.get(name) != value}
 
 
-async def reload_supervisor(socket: str) -> bool:
+async def reload_supervisor(socket: str, done: str = "The file is saved") -> bool:
     """Returns whether one was listening."""
     try:
         async with Client(socket) as client:
             await client.reload()
     except JaildError as error:
         if error.code != "unavailable":
-            raise JaildError(error.code, f"The file is saved, but the supervisor did not reload. {error}") from None
+            raise JaildError(error.code, f"{done}, but the supervisor did not reload. {error}") from None
         return False
     return True
