@@ -114,6 +114,7 @@ def _live_call(host, user, **options):
 @contextmanager
 def _live_job(host, user, **options):
     with Blocking(host, **options) as client:
+        client.list_files(user=user)  # the worker first: without a mount namespace, two builds at once collide
         job = client.start_job("echo ready; read -t 60", user=user)
         try:
             if client.read_job(job.id, user=user, wait=30).data != b"ready\n":

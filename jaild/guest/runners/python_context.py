@@ -3,11 +3,16 @@
 A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code.
 """
 
+import sys
+
+if sys.version_info < (3, 11):  # noqa: UP036 (an image may have an older one)
+    open(3, "rb", buffering=0).read(4096)  # noqa: SIM115
+    sys.exit("A context needs Python 3.11 or later, and this image's is older. Leave context out.")
+
 import fcntl
 import gc
 import os
 import socket
-import sys
 from collections.abc import Callable
 from importlib.util import decode_source, find_spec
 from signal import SIGINT, signal
@@ -16,7 +21,8 @@ from types import FrameType
 from python_main import add_user_site
 
 DIRECTORY = "/code/.directory"
-IPYTHON_ALONE = "/opt/jaild/toolchains/python/ipython"  # for a policy that keeps the distribution's packages
+# For a policy that keeps the distribution's packages, and for an image.
+IPYTHON_ALONE = ("/opt/jaild/toolchains/python/ipython", "/jaild/stack/ipython")
 
 
 class Interpreter:
@@ -80,7 +86,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=channel.close)
     add_user_site()
     if not find_spec("IPython"):
-        sys.path.append(IPYTHON_ALONE)
+        sys.path.extend(filter(os.path.isdir, IPYTHON_ALONE))
     if not find_spec("IPython"):
         channel.recv(4096)
         sys.exit("Python contexts need IPython. Ask the operator to run `jaild toolchain install python`.")

@@ -1,7 +1,7 @@
 """Runs a script as `python3 SCRIPT` would, but starts before the script is known.
 
 Until its path arrives on descriptor 3, nothing of the workspace is on sys.path. The arguments name libraries to
-import meanwhile.
+import meanwhile. An image may bring any Python from 3.6 on, so this uses nothing newer.
 """
 
 import gc
@@ -20,14 +20,12 @@ if TYPE_CHECKING:
 
 
 def receive_path() -> str:
-    data = b""
-    while chunk := os.read(3, 8192):
-        data += chunk
+    data = b"".join(iter(lambda: os.read(3, 8192), b""))
     os.close(3)
     return os.fsdecode(data)
 
 
-def add_user_site() -> list[str]:
+def add_user_site() -> "list[str]":
     """Do what start-up was kept from doing. Returns the directories that this adds."""
     del os.environ["PYTHONUSERBASE"]
     site.USER_BASE = site.USER_SITE = None
@@ -53,7 +51,7 @@ class Recorder:
         self.names.add(name.partition(".")[0])
 
 
-def preload(libraries: list[str], started_with: set[str]) -> set[str]:
+def preload(libraries: "list[str]", started_with: "set[str]") -> "set[str]":
     """Returns the names that a cold start would have looked for."""
     recorder = Recorder()
     sys.meta_path.insert(0, recorder)
@@ -68,7 +66,7 @@ def preload(libraries: list[str], started_with: set[str]) -> set[str]:
     return recorder.names | {name.partition(".")[0] for name in sys.modules.keys() - started_with}
 
 
-def shadowed(names: set[str], directories: list[str]) -> bool:
+def shadowed(names: "set[str]", directories: "list[str]") -> bool:
     """Whether a cold start could import something other than what was preloaded."""
     for directory in filter(os.path.isdir, directories):
         with os.scandir(directory) as entries:
@@ -84,14 +82,14 @@ def shadowed(names: set[str], directories: list[str]) -> bool:
     return "" in names
 
 
-def steers_imports(path: str, words: tuple[bytes, ...]) -> bool:
+def steers_imports(path: str, words: "tuple[bytes, ...]") -> bool:
     """Whether the script may change how a library loads, before its own import of it."""
     with open(path, "rb") as file:
         source = file.read()
     return any(word in source for word in words)
 
 
-def start_cold(path: str, environment: dict[str, str]) -> None:
+def start_cold(path: str, environment: "dict[str, str]") -> None:
     reader, writer = os.pipe()
     os.write(writer, os.fsencode(path))
     os.close(writer)
@@ -100,7 +98,7 @@ def start_cold(path: str, environment: dict[str, str]) -> None:
     os.execve(sys.executable, [sys.executable, __file__], environment)
 
 
-def hide_own_frames(kind: type[BaseException], error: BaseException, traceback: object) -> None:
+def hide_own_frames(kind: "type[BaseException]", error: BaseException, traceback: object) -> None:
     """Installed only as an uncaught exception leaves the program, so Python still picks the exit status."""
     frame = error.__traceback__
     while frame is not None and frame.tb_frame.f_code.co_filename in OWN_FILES:
@@ -120,7 +118,7 @@ def run(path: str, ending: "Ending | None") -> None:
         vars(main)["__annotations__"] = {}
     sys.modules["__main__"] = main
     sys.argv[:] = [path]
-    sys.orig_argv[1:] = [path]
+    getattr(sys, "orig_argv", [])[1:] = [path]
     if ending:
         ending.begin()
     try:
@@ -143,7 +141,11 @@ def new_ending() -> "Ending":
 
 
 def start(
-    script: str, environment: dict[str, str], preloaded: set[str], steering: tuple[bytes, ...], ending: "Ending | None"
+    script: str,
+    environment: "dict[str, str]",
+    preloaded: "set[str]",
+    steering: "tuple[bytes, ...]",
+    ending: "Ending | None",
 ) -> None:
     first = os.path.dirname(script)
     first = os.getcwd() if first == CODE_DIRECTORY else first
@@ -157,9 +159,9 @@ def start(
 if __name__ == "__main__":
     starting_environment = dict(os.environ)
     started_with = set(sys.modules)
-    early_ending = new_ending() if sys.argv[1:] else None
+    early_ending = new_ending() if sys.argv[1:] and sys.version_info >= (3, 10) else None
     del sys.path[0]
     compile("pass", "", "exec")  # the first call sets the compiler up
     names = preload(sys.argv[1:], started_with) if sys.argv[1:] else set()
-    gc.freeze()  # spares the collections at exit, which cost more than most calls
+    getattr(gc, "freeze", int)()  # spares the collections at exit, which cost more than most calls
     start(receive_path(), starting_environment, names, STEERING, early_ending)

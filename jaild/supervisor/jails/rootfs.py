@@ -102,6 +102,8 @@ def _places_for(image: Outline) -> list[Mount]:
     plan: list[Mount] = [Directory(f"/{name}") for name in image.folders]
     plan += [File(f"/{name}", b"") for name in image.files]
     plan += [Symlink(f"/{name}", points_to) for name, points_to in image.links]
+    if os.path.isdir(stack := locations.toolchain("python")):  # its IPython serves an image's contexts
+        plan.append(Bind("/jaild/stack", stack))
     return [*plan, Bind(SUDO, image.sudo)] if image.sudo else plan
 
 

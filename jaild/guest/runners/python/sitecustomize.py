@@ -72,7 +72,8 @@ def is_distributions_program(path: str) -> bool:
 
 
 sys.dont_write_bytecode = True  # pytest, too, keeps bytecode unless this is set
-sys.meta_path.insert(0, Adapting())
+if sys.version_info >= (3, 10):  # noqa: UP036 (an image may have an older one)
+    sys.meta_path.insert(0, Adapting())
 sys.path_hooks.insert(0, writable_folder)
 for folder in [folder for folder in sys.path_importer_cache if not folder.startswith(("/usr/", HERE))]:
     del sys.path_importer_cache[folder]
