@@ -18,7 +18,7 @@ _file_argument = click.argument("path", metavar="FILE")
 
 @click.group("workspace")
 def command() -> None:
-    """List, export, import, resize and delete workspaces. `jaild snapshot restore --into` makes a named one."""
+    """List, export, import, resize, reset and delete workspaces. `jaild snapshot restore --into` makes one."""
 
 
 @command.command("list")
@@ -104,6 +104,16 @@ async def delete(client: Client, name: str, user: str | None) -> None:
     """Delete a named workspace, with its files and jobs. Never main: `jaild user purge` removes all of a user's."""
     await client.delete_workspace(name, user=user)
     click.echo(f"Deleted the workspace {name}.")
+
+
+@command.command("reset-system")
+@user_option
+@workspace_option
+@with_client
+async def reset_system(client: Client, user: str | None, workspace: str | None) -> None:
+    """Discard what sudo has installed or changed in a workspace's system. Its files stay, and its session ends."""
+    await client.stop_session(user=user, workspace=workspace, reset_system=True)
+    click.echo("The workspace's system is as its image has it.")
 
 
 def _warn(notes: list[str]) -> None:

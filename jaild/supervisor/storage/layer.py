@@ -27,8 +27,7 @@ class Layer:
         os.makedirs(self.work, 0o700, exist_ok=True)
 
     def is_empty(self) -> bool:
-        with os.scandir(self.upper) as entries:
-            return not any(entries)
+        return self._volume.is_empty(("system/upper",))
 
     def origin(self) -> Origin | None:
         text = self._volume.read_record(_ORIGIN)

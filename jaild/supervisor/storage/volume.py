@@ -12,6 +12,7 @@ from jaild.linux.files import read
 from jaild.supervisor.base.tasks import log
 from jaild.supervisor.storage import ext4, idmap, sparse
 
+BESIDE_HOME = {"system/upper": "what was installed in the system", "workspace": "the sandbox's /workspace"}
 _FLAGS = linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOATIME
 _OPTIONS = "errors=remount-ro,data_err=abort,discard,noinit_itable"
 _DAMAGE = (errno.EINVAL, errno.EUCLEAN, errno.EBADMSG, errno.EIO)  # what ext4 says of an image that it refuses
@@ -122,9 +123,13 @@ class Volume:
         if self.used() > quota:
             raise ext4.too_small(quota)
 
-    def is_empty(self) -> bool:
-        with os.scandir(self.home) as entries:  # guests cannot replace this directory, and no name in it is used
-            return not any(entries)
+    def is_empty(self, folders: tuple[str, ...] = ("home", *BESIDE_HOME)) -> bool:
+        """Guests cannot replace these folders, and no name in them is used."""
+        for folder in folders:
+            with suppress(FileNotFoundError), os.scandir(f"{self.mount_point}/{folder}") as entries:
+                if any(entries):
+                    return False
+        return True
 
     def aborted(self) -> bool:
         """After the host's disk fails a write, the mount still claims to be writable; only this count moves.

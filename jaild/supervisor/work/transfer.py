@@ -18,7 +18,7 @@ from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.writers import BURST
 from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Index
-from jaild.supervisor.storage.volume import Volume
+from jaild.supervisor.storage.volume import BESIDE_HOME, Volume
 from jaild.supervisor.work.lease import Leases
 
 _LOADER = "import sys; sys.path.append('/jaild'); from archive.main import main; main()"
@@ -44,7 +44,9 @@ class Transfers:
             self._session(who, name, root) as session,
             self._leases.for_a_transfer(session, "export", self._copy_of(session), root=root) as jail,
         ):
-            return await _attend(jail, client, session, root)
+            notes, volume = await _attend(jail, client, session, root), await session.mount()
+            left = [what for folder, what in BESIDE_HOME.items() if not await in_thread(volume.is_empty, (folder,))]
+            return notes + [f"An export leaves out {what}. A snapshot or a backup has that too." for what in left]
 
     @asynccontextmanager
     async def _copy_of(self, session: Session) -> AsyncIterator[Volume]:
@@ -97,7 +99,7 @@ class Transfers:
 
 async def _require_empty(volume: Volume, who: Who) -> None:
     if not await in_thread(volume.is_empty):
-        message = f"The workspace of {quote(who.user)} is not empty. Pass --replace to discard its files."
+        message = f"The workspace of {quote(who.user)} is not empty. Pass --replace to discard all that it holds."
         raise JaildError("conflict", message)
 
 

@@ -79,5 +79,5 @@ for folder in [folder for folder in sys.path_importer_cache if not folder.starts
     del sys.path_importer_cache[folder]
 if HERE not in sys.path:  # PYTHONPATH was replaced, and the adapters are still needed
     sys.path.append(HERE)
-if is_distributions_program(sys.argv[0]):
+if is_distributions_program(getattr(sys, "argv", [""])[0]):
     sys.path.append(DISTRIBUTIONS_PACKAGES)
