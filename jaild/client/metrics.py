@@ -14,6 +14,7 @@ _FOR_EACH_TENANT = {
     "run_seconds": ("histogram", "How long runs took, without their wait in the queue."),
     "run_cpu_seconds": ("counter", "CPU time that runs used."),
     "jobs": ("counter", "Jobs that ended.", "status"),
+    "sandbox_requests": ("counter", "Connections into sandboxes.", "purpose"),
     "refusals": ("counter", "Requests that were refused.", "code"),
     "jails": ("gauge", "Jails that exist.", "kind"),
     "memory_bytes": ("gauge", "Memory that jails use.", "kind"),

@@ -15,9 +15,9 @@ from jaild.protocol.results import RUN_SECONDS_BUCKETS, Usage
 from jaild.supervisor.base.tasks import in_thread, log
 
 REFUSALS_PER_MINUTE = 100  # a refusal costs its caller nothing, so a flood of them must not push the rest out
-# The same goes for file writes, connections and refused work. Runs, jobs and root's actions are always recorded.
+# The same goes for file writes, connections and refused work. What runs code, or is root's, is always recorded.
 CHEAP_BYTES_PER_MINUTE = {"user": 512 << 10, "tenant": 2 << 20}
-_CHEAP_EVENTS = ("file_write", "file_edit", "directory_make", "port_connect")
+_CHEAP_EVENTS = ("file_write", "file_edit", "directory_make", "port_connect", "sandbox_connect")
 
 _BLOCK = 128 << 10
 _MAX_UNWRITTEN = 8 << 20
@@ -42,7 +42,7 @@ class Audit:
         entry = {"time": time.time(), "event": event, "tenant": who.tenant, "user": who.user, **details}
         line = msgspec.json.encode(entry) + b"\n"
         self._count(event, who.tenant, details)
-        if event in _CHEAP_EVENTS or details.get("status") == "refused":
+        if (event in _CHEAP_EVENTS and not details.get("sha256")) or details.get("status") == "refused":
             if self._cheap_bytes[who.tenant] > CHEAP_BYTES_PER_MINUTE["tenant"]:
                 self._omitted[Who(who.tenant, "")] += 1
                 return
@@ -100,6 +100,8 @@ class Audit:
     def _count(self, event: str, tenant: str, details: dict[str, object]) -> None:
         if event == "job_end":
             self.tally["jobs", tenant, str(details["status"])] += 1
+        elif event == "sandbox_connect":
+            self.tally["sandbox_requests", tenant, str(details["purpose"])] += 1
         elif event in ("run", "eval"):
             self.tally["runs", tenant, str(details["language"] or ""), str(details["status"])] += 1
         if isinstance(usage := details.get("usage"), Usage):

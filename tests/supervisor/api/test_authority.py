@@ -7,6 +7,7 @@ import trio
 from jaild import accounts
 from jaild.protocol import envelope, files
 from jaild.protocol import operations as op
+from jaild.protocol import sandboxes as box
 from jaild.protocol.results import Catalog
 from jaild.supervisor.api.authority import Authority, Peer, identify
 from jaild.supervisor.api.table import TABLE
@@ -20,21 +21,23 @@ NEED_ROOT = {
     *(op.Reload, op.CreateToken, op.ListTokens, op.RevokeToken, op.ResizeWorkspace),
     *(op.DisableUser, op.EnableUser, op.PurgeUser, op.BackUpIndex, op.BackUpImage, op.Restore),
 }
-NEED_NOTHING = {op.CheckTokens}
+NEED_NOTHING = {op.CheckTokens, box.ListSandboxKeys}
+NEED_A_KEY = {box.FindSandbox, box.ConnectSandbox}  # tests/supervisor/work/test_sandboxes.py has these
 
 every_operation = pytest.mark.parametrize(
-    "kind", [kind for kind in TABLE if kind not in NEED_NOTHING], ids=lambda kind: kind.__name__
+    "kind", [kind for kind in TABLE if kind not in NEED_NOTHING | NEED_A_KEY], ids=lambda kind: kind.__name__
 )
 
 
 class World:
-    """OWNER's tenant has a user with a file, a session, a job, a snapshot, a fork and a token: the examples' aims."""
+    """OWNER's tenant has a user with a file, a session, a job, a snapshot, a fork, a sandbox and a token."""
 
     def __init__(self, host):
         self.host, self.tenant = host, f"uid:{OWNER}"
         self.own(op.CreateSnapshot(user=VICTIM, name="kept"))
         self.own(op.WriteFiles(user=VICTIM, request=files.WriteFile("secret", SECRET)))
         self.own(op.RestoreSnapshot(user=VICTIM, name="kept", into="fork"))
+        self.sandbox = self.own(box.CreateSandbox(user=VICTIM, seconds=3600, note=SECRET))
         self.job = self.own(op.StartJob(user=VICTIM, command=b"cat secret; exec sleep 200"))["id"]
         self.session = self.own(op.GetSession(user=VICTIM))["id"]
         self.token = self.token_for(self.tenant, VICTIM)
@@ -62,6 +65,10 @@ class World:
             op.RestoreSnapshot: {"name": "kept"},
             op.DeleteSnapshot: {"name": "kept"},
             op.DeleteWorkspace: {"name": "fork"},
+            box.CreateSandbox: {"seconds": 1, "copy_of": self.sandbox["name"]},
+            box.ResumeSandbox: {"name": self.sandbox["name"], "seconds": 1, "shorten": True},
+            box.PauseSandbox: {"name": self.sandbox["name"]},
+            box.NarrowSandbox: {"name": self.sandbox["name"], "allow": ()},
             op.Kill: {"id": self.job},
             op.CreateToken: {"user": None},
             op.RevokeToken: {"id": self.token},
@@ -81,7 +88,9 @@ class World:
         assert msgspec.msgpack.decode(ask(self.host, read, token=self.token)[0])["data"] == SECRET
         session = self.own(op.GetSession(user=VICTIM))
         assert (session["id"], [job["status"] for job in session["jobs"]]) == (self.session, ["running"])
-        assert [each["name"] for each in session["snapshots"] + session["workspaces"]] == ["kept", "main", "fork"]
+        names = [each["name"] for each in session["snapshots"] + session["workspaces"]]
+        assert names == ["kept", "main", "fork", self.sandbox["name"]]
+        assert self.own(box.ListSandboxes(user=VICTIM)) == [self.sandbox]
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +101,13 @@ def world(service):
 
 
 def test_the_table_lists_every_operation_with_the_authority_that_was_promised():
-    defined = {kind for kind in vars(op).values() if isinstance(kind, type) and issubclass(kind, op.Operation)}
+    defined = {
+        kind for kind in (vars(op) | vars(box)).values() if isinstance(kind, type) and issubclass(kind, op.Operation)
+    }
     assert set(TABLE) == defined - {op.Operation, op.UserOperation, op.WorkspaceOperation}
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ROOT} == NEED_ROOT
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ANYONE} == NEED_NOTHING
+    assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.KEY} == NEED_A_KEY
 
 
 def test_checking_tokens_needs_none_and_tells_only_which_are_valid(world):
