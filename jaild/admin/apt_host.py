@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from jaild.admin import apt_sources
 from jaild.admin.apt_sources import Source
 from jaild.errors import JaildError
+from jaild.policy.network import host_name, is_address, is_localhost
 
 _ARMOUR = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n{}\n-----END PGP PUBLIC KEY BLOCK-----\n"
 _IN_EVERY_IMAGE = re.compile(r"(debian-archive|ubuntu-archive|ubuntu-keyring)-[^/]*$")  # the distribution's own keys
@@ -25,7 +26,7 @@ _SHARED = re.compile(
 class HostApt:
     release: str
     sources: list[Source]  # without passwords, and with third parties' keys written out
-    keys: str  # third parties', that apt trusts for any source
+    keys: str  # third parties', for the sources that name none
     logins: dict[str, tuple[str, str]] = field(repr=False)  # by a source's URI
     settings: dict[str, str] = field(repr=False)  # by lower-case name
 
@@ -69,8 +70,22 @@ def read() -> HostApt:
     trusted = [
         path for path in _files("trusted", "trustedparts", ".gpg", ".asc") if not _IN_EVERY_IMAGE.match(path.name)
     ]
+    unsigned = any(source.options.keys().isdisjoint(("signed-by", "trusted")) for source in sources)
     release = apt_sources.release(Path("/etc/os-release").read_text())
-    return HostApt(release, sources, _armoured(trusted), logins, settings)
+    return HostApt(release, sources, _armoured(trusted) if unsigned else "", logins, settings)
+
+
+def in_jail(uri: str) -> str:
+    """How a jail reaches a source, or "" if it cannot. There an address leads nowhere, and localhost is the jail."""
+    try:
+        url = urlsplit(uri)
+        host, port = url.hostname or "", f":{url.port}" if url.port else ""
+    except ValueError:
+        return ""
+    if is_address(host) or is_localhost(host):
+        alias = f"apt-{re.sub('[^a-z0-9]+', '-', host)}.internal"
+        return url._replace(netloc=alias + port).geturl() if url.scheme == "http" else ""
+    return uri if url.scheme in ("http", "https") and host_name(host) else ""
 
 
 def as_settings(settings: dict[str, str]) -> str:

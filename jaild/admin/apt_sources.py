@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 # Options of the one-line format that matter in a jail, by their names in the other.
 _OPTIONS = {
@@ -21,6 +22,14 @@ class Source:
     options: dict[str, str]
 
 
+class Entry(NamedTuple):
+    """One list of packages."""
+
+    uri: str
+    suite: str
+    component: str
+
+
 def parse(path: str, text: str) -> list[Source]:
     """What apt would take from a file of this name."""
     if path.endswith(".sources"):
@@ -36,6 +45,26 @@ def as_text(sources: Iterable[Source]) -> str:
         fields |= {name.title(): value for name, value in source.options.items()}
         stanzas.append("".join(f"{name}: {_folded(value)}\n" for name, value in fields.items() if value))
     return "\n".join(stanzas)
+
+
+def entries(sources: Iterable[Source]) -> list[Entry]:
+    """With no password."""
+    return [
+        Entry(re.sub("://[^/]*@", "://", source.uri).rstrip("/"), suite, component)
+        for source in sources
+        for suite in source.suites.split()
+        for component in source.components.split() or [""]
+    ]
+
+
+def without(sources: Iterable[Source], known: set[Entry]) -> Iterator[Source]:
+    for source in sources:
+        if known.isdisjoint(own := entries([source])):
+            yield source
+        else:
+            yield from (
+                replace(source, suites=each.suite, components=each.component) for each in own if each not in known
+            )
 
 
 def release(os_release: str) -> str:

@@ -70,7 +70,7 @@ def list_command(as_json: bool, config: str | None) -> None:
     """Show each name, and each image that has lost its name."""
     shelf = Shelf(load_config(config))
     shelf.tidy()
-    names, digests = shelf.names(), shelf.digests()
+    names, digests = shelf.named(), shelf.digests()
     entries = [*names.items(), *((None, digest) for digest in digests if digest not in names.values())]
     images = [(name, shelf.manifest(digest)) for name, digest in entries if digest in digests]
     if as_json:

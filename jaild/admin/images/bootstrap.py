@@ -28,7 +28,6 @@ FOR_AN_AGENT = (
     *("unzip", "zip", "xz-utils", "bzip2"),
 )
 _ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"} | FOR_APT
-_SOURCES = "/etc/apt/sources.list.d/host.sources"
 
 
 class _Named(Struct):
@@ -98,19 +97,27 @@ def _install(host: HostApt, packages: list[str], budget: Budget) -> None:
         "Check the packages' names, and that `apt-get update` works on the host for every source.",
         budget,
         fills=tree.ROOT,
-        title=f"installing {host.release} from the host's apt sources, which takes a minute or two",
+        title=f"installing {host.release} from the host's apt sources",
     )
 
 
 def _settle(host: HostApt) -> None:
     """Replace what mmdebstrap needed, or took from the host, with what a jail needs."""
-    leftovers = ["etc/apt/apt.conf.d/99mmdebstrap", "etc/resolv.conf", "etc/hostname", "etc/apt/sources.list"]
-    for path in [
-        *leftovers,
-        *(f"etc/apt/sources.list.d/{name}" for name in os.listdir(tree.inside(os.path.dirname(_SOURCES)))),
-    ]:
-        Path(tree.inside(os.path.dirname(path)), os.path.basename(path)).unlink(missing_ok=True)
-    tree.put(_SOURCES, apt_sources.as_text(each for each in host.sources if each.uri.startswith(("http:", "https:"))))
+    for pattern in (
+        "apt/apt.conf.d/99mmdebstrap",
+        "apt/sources.list",
+        "apt/sources.list.d/*",
+        "resolv.conf",
+        "hostname",
+    ):
+        for path in Path(tree.inside("/etc")).glob(pattern):
+            path.unlink()
+    uris = {source.uri: apt_host.in_jail(source.uri) for source in host.sources}
+    sources = [replace(source, uri=uris[source.uri]) for source in host.sources if uris[source.uri]]
+    tree.put("/etc/apt/sources.list.d/host.sources", apt_sources.as_text(sources))
+    for old, new in ((urlsplit(uri).netloc, urlsplit(uris[uri]).netloc) for uri in uris if uris[uri]):
+        for path in list(Path(tree.inside("/var/lib/apt/lists")).glob(f"{old}_*")):  # they are named for their server
+            path.rename(path.with_name(new + path.name.removeprefix(old)))
     if host.keys:
         tree.put("/etc/apt/trusted.gpg.d/host.asc", host.keys)
     small = {"APT::Install-Recommends": "false", "Acquire::Languages": "none", "Acquire::GzipIndexes": "true"}

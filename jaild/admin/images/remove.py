@@ -18,7 +18,7 @@ def remove(config: Config, which: str) -> Removed:
     """`which` is a name, or a digest or its first 12 digits or more, which takes all its names along."""
     shelf = Shelf(config)
     with shelf.locked():
-        known = shelf.names()
+        known = shelf.named()
         digest = known.get(which) or _find(shelf, which)
         own = [name for name in known if known[name] == digest]
         going = [which] if which in known else own

@@ -40,10 +40,9 @@ class Shelf(Store):
         super().__init__(config.images)
         self._jail_uids, self._drafts = config.host.uid_range, f"{self.path}/drafts"
 
-    def names(self) -> dict[str, str]:
-        """Each one's digest."""
-        found = {path.name: self.digest_of(path.name) for path in sorted(Path(self.path, "names").glob("*"))}
-        return {name: digest for name, digest in found.items() if digest}
+    def named(self) -> dict[str, str]:
+        """Each name's digest."""
+        return {name: digest for name in self.names() if (digest := self.digest_of(name))}
 
     def digests(self) -> list[str]:
         return [f"sha256:{path.name}" for path in sorted(Path(self.path, "sha256").glob("*"))]

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from jaild.admin import apt_sources
+from jaild.admin.apt_sources import Entry
 from jaild.admin.images.budget import Budget, usage
 from jaild.admin.images.layers import MAX_LINKS
 from jaild.errors import JaildError
@@ -19,6 +19,7 @@ from jaild.policy.sizes import Size
 
 ROOT = "root"  # in the draft
 _MAX_TEXT = Size(1 << 16)
+_MAX_SOURCES = 256
 _FOR_DPKG = {
     "/usr/sbin/policy-rc.d": (
         0o755,
@@ -30,6 +31,7 @@ _FOR_DPKG = {
 // A jail has one uid, nobody to answer questions, and a quota.
 APT::Sandbox::User "root";
 Acquire::https::CaInfo "/jaild/etc/ca-certificates.crt";
+Acquire::EnableSrvRecords "false";
 APT::Get::Assume-Yes "true";
 Dpkg::Options { "--force-confdef"; "--force-confold"; };
 Dpkg::Use-Pty "false";
@@ -45,7 +47,8 @@ class Apt(Struct, frozen=True):
     """Where an image's own apt looks."""
 
     release: Text
-    uris: list[Text]
+    listed: list[Entry]  # in sources.list
+    parts: list[Entry]  # in sources.list.d
 
 
 class Contents(Struct, frozen=True):
@@ -146,9 +149,11 @@ def _text(path: str) -> str:
 
 
 def _apt() -> Apt:
+    def entries(*paths: str) -> list[Entry]:
+        return apt_sources.entries(source for path in paths for source in apt_sources.parse(path, _text(path)))
+
     folder = "/etc/apt/sources.list.d"
     names = sorted(os.listdir(inside(folder))) if os.path.isdir(inside(folder)) else []
-    paths = ["/etc/apt/sources.list", *(f"{folder}/{name}" for name in names)]
-    uris = [source.uri for path in paths for source in apt_sources.parse(path, _text(path))]
     release = apt_sources.release(_text("/etc/os-release") or _text("/usr/lib/os-release"))
-    return Apt(release, [re.sub("://[^/]*@", "://", uri) for uri in dict.fromkeys(uris)][:64])
+    parts = entries(*(f"{folder}/{name}" for name in names if name.endswith((".list", ".sources"))))
+    return Apt(release, entries("/etc/apt/sources.list")[:_MAX_SOURCES], parts[:_MAX_SOURCES])

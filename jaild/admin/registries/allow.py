@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaild.admin.policies import without_password
-from jaild.admin.registries import cargo, go, npm, pip
+from jaild.admin.registries import apt, cargo, go, npm, pip, system
 from jaild.admin.registries.policy_file import Changes, PolicyFile
 from jaild.admin.registries.registry import Registry
 from jaild.admin.registries.survey import survey
@@ -16,7 +16,8 @@ from jaild.policy import tomlfile
 from jaild.policy.model import Policy
 from jaild.policy.secrets import REFERENCE
 
-ASK = {"pip": pip.ask, "npm": npm.ask, "cargo": cargo.ask, "go": go.ask}
+_ASK = {"pip": pip.ask, "npm": npm.ask, "cargo": cargo.ask, "go": go.ask}
+TOOLS = sorted(["apt", *_ASK])
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,20 @@ class Proposal:
 
 
 def propose(tool: str, file: PolicyFile, with_credentials: bool) -> Proposal:
-    registry, policy = ASK[tool](with_credentials), file.policy
+    policy, own = file.policy, file.own()
+    if tool == "apt":
+        image, changes = system.prepare(file)
+        registry = apt.ask(image, with_credentials)
+        earlier = (path for path in own.get("system", {}).get("files", {}) if path.startswith(f"{apt.FOLDER}/"))
+        changes |= {("system", "files", path): None for path in earlier if path not in registry.files}
+    else:
+        registry, changes = _ASK[tool](with_credentials), {}
     registry.proxy = policy.network.proxy or registry.proxy
     survey(registry, policy.network)
-    own = file.own()
     unused = {name for name in own.get("secrets", {}) if name.startswith(registry.prefix)} - {
         *registry.secrets.values()
     }
-    changes = _removals(own, unused) | _changes(policy, registry)
+    changes |= _removals(own, unused) | _changes(policy, registry)
     values: dict[str, str | None] = dict.fromkeys(filter(os.path.exists, map(file.secret_path, sorted(unused))))
     for (value, host), name in registry.secrets.items():
         path, old = file.secret_path(name), policy.secrets.get(name)

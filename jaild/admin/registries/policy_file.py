@@ -12,11 +12,11 @@ import tomlkit
 from jaild import locations
 from jaild.errors import JaildError
 from jaild.policy import tomlfile
-from jaild.policy.config import load_config
+from jaild.policy.config import Config, load_config
 from jaild.policy.load import BUILT_IN, load_policy, policy_path
 
 # By path of tables. A list is added to, a tuple replaces the list that is there, and None removes the key.
-Changes = dict[tuple[str, ...], str | list[str] | tuple[str, ...] | None]
+Changes = dict[tuple[str, ...], str | bool | list[str] | tuple[str, ...] | None]
 
 
 class PolicyFile:
@@ -42,6 +42,9 @@ class PolicyFile:
                 f"{self.path} exists, but {self._config} doesn't use it. Pass --policy {self.path}, or set "
                 f'policy = "policy.toml" in {self._config}.',
             )
+
+    def config(self) -> Config:
+        return load_config(self._config if os.path.exists(self._config) else None)
 
     def own(self) -> dict[str, Any]:
         """What the file itself says, without the policy that it extends."""

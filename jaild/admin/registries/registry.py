@@ -53,7 +53,8 @@ class Registry:
         """Of the names of this tool's secrets."""
         return f"JAILD_{self.tool.upper()}_SECRET_"
 
-    def add_index(self, text: str, trial: Trial | None) -> Index:
+    def add_index(self, text: str, trial: Trial | None, alias: str = "") -> Index:
+        """`alias` is what jails call a server that has no name."""
         try:
             url = urlsplit(text)
             host, port = url.hostname or "", port_of(url)
@@ -76,7 +77,7 @@ class Registry:
                     f"{self.tool}'s index is at https://{host}, and a jail can reach a host only by a name. "
                     f"Point {self.tool} at a name that the index's certificate covers.",
                 )
-            name = f"{self.tool}-index-{len(self.indexes) + 1}.internal"
+            name = alias or f"{self.tool}-index-{len(self.indexes) + 1}.internal"
             self.pins[name] = host if is_address(host) else "127.0.0.1"
             in_jail = in_jail._replace(netloc=f"{name}:{port}")
         self.hosts[name, port] = None
@@ -97,17 +98,23 @@ class Registry:
 
     def url_with_login(self, index: Index) -> str:
         """For a tool that takes a password in its index's URL, or from .netrc."""
-        user, password = login_in(index.url) or self._netrc_login(index.url.hostname or "")
+        own = login_in(index.url) or self._netrc_login(index.url.hostname or "")
+        if not (login := self.add_login(index, *own)):
+            return index.in_jail
+        user = login[0] if login[0] != own[0] else quote(os.fsencode(own[0]), safe="")
+        return index.in_jail.replace("://", f"://{user}:{login[1]}@", 1)
+
+    def add_login(self, index: Index, user: str, password: str) -> tuple[str, str] | None:
+        """Returns the login that jails use, in which a secret stands for one half."""
         token_is_user = password in ("", "x", "x-oauth-basic")
         reference = self.add_secret(index, user if token_is_user else password, f"Basic {basic(user, password)}")
         if not reference:
-            return index.in_jail
+            return None
         if not token_is_user and _may_be_a_token(user):
             self.warnings.append(
                 f"jails will see the user name for {index.url.hostname}. If it is a token, leave the password empty."
             )
-        login = f"{reference}:{password}" if token_is_user else f"{quote(os.fsencode(user), safe='')}:{reference}"
-        return index.in_jail.replace("://", f"://{login}@", 1)
+        return (reference, password) if token_is_user else (user, reference)
 
     def _netrc_login(self, host: str) -> tuple[str, str]:
         """Only an entry for this very host: the `default` one may be for anything."""

@@ -67,7 +67,7 @@ class _Survey:
         for bundle in filter(None, (registry.ca_bundle, network.ca_bundle)):
             self._tls.load_verify_locations(bundle)
         self._host = index.url.hostname or ""
-        self._inside = bool(_private_address(self._host))
+        self._inside = bool(private_address(self._host))
 
     def run(self) -> None:
         self._admit(self._index.bare)
@@ -102,7 +102,7 @@ class _Survey:
             if host != self._host:
                 raise ValueError(f"it leads to {quote(host)}, which is not a name that a jail can use")
             return self._inside
-        if (address := _private_address(name)) and name not in self._known:
+        if (address := private_address(name)) and name not in self._known:
             # The operator chose the index, but not where it points: a public one may not open the inside.
             metadata = address.is_link_local or any(address in network for network in _NEVER_PINNED)
             if metadata or not self._inside:
@@ -117,7 +117,7 @@ def _origin(text: str) -> tuple[str, str | None, int]:
     return url.scheme, url.hostname, port_of(url)
 
 
-def _private_address(host: str) -> Address | None:
+def private_address(host: str) -> Address | None:
     """The address to pin, if the relay would refuse every one that the host has."""
     try:
         found = [unwrap(str(info[4][0])) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
