@@ -17,7 +17,7 @@ from jaild.supervisor.storage.volume import Volume
 Wipe = Callable[[str], Awaitable[None]]  # deletes all that is in a folder, from a jail
 
 RESET = "stop_session with reset_system=true discards what was installed, and keeps the workspace's files"
-_FULL = "The system is read-only, because the workspace was full. Delete files, and call stop_session."
+_FULL = f"The system is read-only, because the workspace was full. Delete files and call stop_session; or {RESET}."
 
 
 class Systems:

@@ -1,6 +1,9 @@
 """What a workspace has changed in its system. It lies in the workspace's image, beside the home. Everything blocks."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import msgspec
 
@@ -8,6 +11,7 @@ from jaild.policy.images import Digest
 from jaild.supervisor.storage.volume import Volume
 
 _ORIGIN = "layer.json"
+_BALLAST = 256 << 10
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -24,7 +28,18 @@ class Layer:
         self._volume, self.uid = volume, volume.uid
         folder = volume.own_folder("system", inside="upper")
         self.upper, self.work = f"{folder}/upper", f"{folder}/work"
+        self._ballast = Path(folder, "ballast")
         os.makedirs(self.work, 0o700, exist_ok=True)
+
+    @contextmanager
+    def room_to_mount(self) -> Iterator[None]:
+        """An overlay writes as it is mounted, or else is read-only, and then nobody could delete what filled it."""
+        if self._volume.free() < 4 * _BALLAST:
+            self._ballast.unlink(missing_ok=True)
+            self._volume.sync()
+        yield
+        with suppress(OSError), self._ballast.open("ab") as file:
+            os.posix_fallocate(file.fileno(), 0, _BALLAST)
 
     def is_empty(self) -> bool:
         return self._volume.is_empty(("system/upper",))

@@ -53,7 +53,9 @@ class System:
                 return f"/proc/self/fd/{fd}"
 
             image, options = self.base.root, ""
-            if layer:  # the workspace's uid must own every file, to change it without a capability
+            if layer:
+                stack.enter_context(layer.room_to_mount())
+                # The workspace's uid must own every file, to change it without a capability.
                 os.mkdir(image := f"{self._folder}/image")
                 idmap.show(self.base.root, image, {0: layer.uid})
                 stack.callback(linux.umount2, image, linux.MNT_DETACH)  # the overlay keeps a copy

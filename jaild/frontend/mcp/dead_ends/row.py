@@ -24,7 +24,7 @@ def missing(names: str, *, or_file: bool = True) -> dict[str, str]:
     name = f"(?:{names})"
     as_file = rf"|directory(?:: '{name}'| - {name}\b)" if or_file else ""
     return {
-        "not found": rf'(?:: |^){name}: command not found|: [0-9]+: {name}: not found|"{name}": executable',
+        "not found": rf'(?:: |^){name}: command not found|: (?:line )?[0-9]+: {name}: not found|"{name}": executable',
         "not found in $PATH": f'PATH: "{name}"',
         "No such file": rf"(?:^(?:\S*env|make\S*|xargs): |run command |exec )\W?{name}\W?: No such{as_file}",
         "ENOENT": rf"spawn(?:Sync)? {name} ENOENT",
