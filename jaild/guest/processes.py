@@ -30,17 +30,21 @@ class Processes:
         self._watched: set[int] = set()
 
     def spawn(self, argv: Sequence[str], env: dict[str, str], actions: Sequence[Action] = ()) -> int:
-        program = find(argv[0], env)
-        os.write(self._oom_score, b"1000")  # the child inherits this, which leaves init as the last OOM victim
         try:
-            pid = os.posix_spawn(
-                program, list(argv), env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_ALL_SIGNALS
-            )
+            return self.start(find(argv[0], env), argv, env, actions)
         except OSError as error:
             if SYSTEM_PATH in env and error.errno not in (errno.EAGAIN, errno.ENOMEM, errno.E2BIG):
                 raise _lacks(argv[0], f"cannot be started ({error.strerror})", env) from None
             message = f"{argv[0]} could not be started ({error.strerror}). Ask the operator to run `jaild doctor`."
             raise JaildError("sandbox_error", message) from None
+
+    def start(self, program: str, argv: Sequence[str], env: dict[str, str], actions: Sequence[Action]) -> int:
+        """As `spawn`, for a caller that finds the program and explains the OSError itself."""
+        os.write(self._oom_score, b"1000")  # the child inherits this, which leaves init as the last OOM victim
+        try:
+            pid = os.posix_spawn(
+                program, list(argv), env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_ALL_SIGNALS
+            )
         finally:
             os.write(self._oom_score, b"0")
         self._watched.add(pid)
@@ -79,6 +83,12 @@ class Processes:
         """Negative after a signal; None while it runs."""
         self.reap()
         return self._ended.get(pid)
+
+    def take_ended(self) -> dict[int, int]:
+        """Exit codes by pid, each given once, for an init that lives long enough to see a pid again."""
+        self.reap()
+        ended, self._ended = self._ended, {}
+        return ended
 
     def end_the_rest(self, pause: Callable[[int], object]) -> bool:
         """Returns whether any process had to be killed. `pause` takes milliseconds."""

@@ -31,6 +31,10 @@ class Terminal:
         opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(self._far_end), os.O_RDWR, 0)
         return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
 
+    def close(self) -> None:
+        os.close(self.master)
+        os.close(self._far_end)
+
     def resize(self, rows: int, columns: int) -> None:
         size = struct.pack("4H", min(max(rows, 1), 1000), min(max(columns, 1), 1000), 0, 0)
         fcntl.ioctl(self.master, termios.TIOCSWINSZ, size)

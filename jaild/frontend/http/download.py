@@ -25,7 +25,7 @@ async def download(exchange: Exchange, client: Client, link: Link, headers: dict
         start, end = part or (0, stamp.size)
         headers = headers | {
             "Content-Type": "application/octet-stream",
-            "Content-Disposition": _attachment(posixpath.basename(link.path)),
+            "Content-Disposition": attachment(posixpath.basename(link.path)),
             "Content-Security-Policy": "default-src 'none'; sandbox",
             "Content-Length": str(end - start),
             "Accept-Ranges": "bytes",
@@ -65,6 +65,6 @@ def _part(asked: Headers, link: Link, stamp: Stamp, tag: str) -> tuple[int, int]
     return start, end
 
 
-def _attachment(name: str) -> str:
+def attachment(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{urllib.parse.quote(name, safe='')}"

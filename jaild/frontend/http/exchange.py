@@ -1,5 +1,6 @@
 """One request and its response. Keeps the request's body coming at a fair pace, and deals with what is left unread."""
 
+import math
 from collections.abc import AsyncIterator
 
 import trio
@@ -27,13 +28,13 @@ class Exchange:
         if "content-length" in self.request.headers and "transfer-encoding" in self.request.headers:
             raise HttpError(400, "invalid_argument", "Send Content-Length or Transfer-Encoding, and not both.")
 
-    async def body(self) -> AsyncIterator[bytes]:
+    async def body(self, *, paced: bool = True) -> AsyncIterator[bytes]:
         """Waiting spends the client's patience, and bytes earn it back: neither a stall nor a trickle lasts."""
         patience = self._timeout
         while True:
             began = trio.current_time()
             try:
-                with trio.fail_after(max(patience, 0)):
+                with trio.fail_after(max(patience, 0) if paced else math.inf):
                     message = await self.receive()
             except trio.TooSlowError:
                 cure = f"Send it again, at {MIN_BYTES_PER_SECOND} bytes a second or more."

@@ -10,7 +10,7 @@ __jaild_on_exit() {
         [[ ! $(builtin jobs -p) ]] || __jaild_note 'After this failure, `jobs` and `wait` no longer know the' \
             'background processes. They still run, and `kill` takes their pids.'
         __jaild_result=${__jaild_stopped:-$1}
-        __jaild_describe >|/code/.state
+        __jaild_describe >|"$__jaild_folder/.state"
         __jaild_reopen
     fi
     return "$1"
@@ -59,5 +59,5 @@ __jaild_reopen() {
             [[ $target != "${found[stream]}" ]] || found[stream]=${link##*/}
         done
     done
-    exec -c /bin/bash /jaild/bash_context.sh /code/.state <&"${found[0]}" >&"${found[1]}" 2>&"${found[2]}"
+    exec -c /bin/bash /jaild/bash_context.sh "$__jaild_folder/.state" <&"${found[0]}" >&"${found[1]}" 2>&"${found[2]}"
 }

@@ -59,7 +59,7 @@ __jaild_list() {
 # Our ERR trap wants errtrace, but a script's handler must reach into functions only if the script asked for that.
 __jaild_choose_errtrace() {
     local asks='\bset\b[^;#]* -([a-zA-Z]*E|[a-zA-Z]*o errtrace)'
-    if [[ ${__jaild_traps[ERR]-} ]] && ! command -p grep -qsE "$asks" /code/main*.sh "${BASH_SOURCE[3]}"; then
+    if [[ ${__jaild_traps[ERR]-} ]] && ! command -p grep -qsE "$asks" "$__jaild_folder"/main*.sh "${BASH_SOURCE[3]}"; then
         __jaild_errtrace=''
         builtin set +o errtrace
     else
@@ -118,7 +118,7 @@ __jaild_resume() {
 # NAME STATUS: makes a handler a file to source, which keeps the status unless it exits.
 __jaild_write_handler() {
     local resume="{ __jaild_resume $2 && :; } 2>/dev/null"
-    builtin printf '%s\n' "$resume; ${__jaild_traps[$1]}" "$resume" >|"/code/.trap-$1"
+    builtin printf '%s\n' "$resume; ${__jaild_traps[$1]}" "$resume" >|"$__jaild_folder/.trap-$1"
     __jaild_handling=1
 }
 
@@ -142,7 +142,7 @@ __jaild_on_ERR() {
     if [[ ${BASH_SOURCE[1]} == /jaild/bash_context.sh ]]; then # the status of the cell as a whole
         __jaild_relax
     elif [[ ${BASH_SOURCE[1]} != /jaild/* ]]; then
-        [[ $__jaild_cell == /code/.trap-* ]] || __jaild_handling=''
+        [[ $__jaild_cell == "$__jaild_folder"/.trap-* ]] || __jaild_handling=''
         [[ $- != *e* ]] || __jaild_fail "${__jaild_status[ERR]}"
     fi
 }
@@ -153,10 +153,10 @@ __jaild_on_INT() {
     [[ $__jaild_cell && ! $__jaild_stopped ]] || return 0
     if [[ ${__jaild_traps[INT]-} && $BASH_COMMAND == kill\ * ]]; then
         __jaild_write_handler INT "$1"
-        builtin source /code/.trap-INT 2>&253 253>&- || :
+        builtin source "$__jaild_folder/.trap-INT" 2>&253 253>&- || :
         __jaild_handling=''
     else
-        [[ $__jaild_cell == /code/.trap-* ]] || __jaild_interrupted=1
+        [[ $__jaild_cell == "$__jaild_folder"/.trap-* ]] || __jaild_interrupted=1
         __jaild_stop 130
     fi
 }

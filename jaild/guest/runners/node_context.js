@@ -1,5 +1,6 @@
 // A live Node: runs each cell in one global scope, and prints the value of a last expression.
-// A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code.
+// A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code. In a
+// sandbox, where several share a jail, JAILD_CONTEXT names this one's folder, and node_sandbox.js reports results.
 'use strict';
 const { createHook } = require('async_hooks');
 const fs = require('fs');
@@ -15,15 +16,18 @@ const { rewrite } = require('./node_cell.js');
 const { forgetEdited, prepareImports, watchLoaded } = require('./node_edits.js');
 const { lookOnlyWherePackagesExist } = require('./node_imports.js');
 
-const STDIN = '/code/stdin';
+const FOLDER = process.env.JAILD_CONTEXT ?? '/code';
+const sandbox = process.env.JAILD_CONTEXT ? require('./node_sandbox.js') : null;
+const STDIN = `${FOLDER}/stdin`;
 const CALLBACK_MILLISECONDS = 1000;
 const DIRECTORY = '/code/.directory';
-const NOTES = '/code/.notes';
+const NOTES = `${FOLDER}/.notes`;
 const { stdout, stderr } = process;
 const [print, printError] = [stdout, stderr].map((stream) => stream.write.bind(stream));
 const spares = [1, 2].map((fd) => fs.openSync(`/proc/self/fd/${fd}`, 'w'));
 
 const fileWork = new Set(); // begun in the running cell, and not yet called back
+let typed = false; // the cell is TypeScript, where an imported name may be only a type
 let abandon = null; // ends the running cell with an exit code
 
 const note = (text) => fs.appendFileSync(NOTES, `${text}\n`);
@@ -43,7 +47,7 @@ function defineGlobals(dirname) {
   const meta = { url: url.pathToFileURL(filename).href, filename, dirname };
   const take = async (specifier, names) => {
     const loaded = await (specifier.endsWith('.json') ? { default: require(specifier) } : load(specifier));
-    const missing = names.find((name) => name !== null && !(name in loaded));
+    const missing = !typed && names.find((name) => name !== null && !(name in loaded));
     if (missing) throw new SyntaxError(`The module '${specifier}' does not provide an export named '${missing}'`);
     return names.map((name) => (name === null ? loaded : loaded[name]));
   };
@@ -85,7 +89,9 @@ function declare(name) {
 function report(error) {
   const own = /^\s+at .*(\/jaild\/node_|node:internal\/|node:vm:|node:events:|\(<anonymous>\)).*?( \{)?$/;
   const lines = util.inspect(error).split('\n').map((line) => line.replace(own, (_, __, brace) => brace ?? '\0'));
-  printError(`${error instanceof Error ? '' : 'Uncaught '}${lines.filter((line) => line !== '\0').join('\n')}\n`);
+  const text = `${error instanceof Error ? '' : 'Uncaught '}${lines.filter((line) => line !== '\0').join('\n')}\n`;
+  if (sandbox && abandon) sandbox.failure(error, text);
+  else printError(text);
 }
 
 function fail(error) {
@@ -95,14 +101,16 @@ function fail(error) {
 }
 
 function parse(file) {
-  const source = fs.readFileSync(file, 'utf8').replace(/^\uFEFF/, '');
+  typed = Boolean(sandbox) && file.endsWith('.ts');
+  const written = fs.readFileSync(file, 'utf8').replace(/^\uFEFF/, '');
+  const source = typed ? sandbox.withoutTypes(written, file) : written;
   try {
     return rewrite(source);
   } catch (error) {
     if (!error.loc) throw error;
     const { line, column } = error.loc;
     const shown = `${file}:${line}\n${source.split('\n')[line - 1].slice(0, 500)}\n${' '.repeat(Math.min(column, 500))}^`;
-    throw Object.assign(new SyntaxError(), { [util.inspect.custom]: () => `${shown}\nSyntaxError: ${error.message}` });
+    throw Object.assign(new SyntaxError(error.message), { [util.inspect.custom]: () => `${shown}\nSyntaxError: ${error.message}` });
   }
 }
 
@@ -134,6 +142,8 @@ async function letCallbacksRun() {
 
 const pendingWork = () => count(/Timeout|Process|Req/);
 
+const showValue = sandbox?.showValue ?? ((value) => print(`${util.inspect(value)}\n`));
+
 async function execute(file, cell) {
   enterDirectory();
   const edited = forgetEdited();
@@ -146,7 +156,7 @@ async function execute(file, cell) {
   const [, outcome] = scripts.map((script) => (script.trim() ? vm.runInThisContext(script, options) : undefined));
   cell.awaiting = (awaits || hasValue) && util.types.isPromise(outcome);
   const value = cell.awaiting ? await outcome.finally(() => { cell.awaiting = false; }) : outcome;
-  if (hasValue && value !== undefined && !cell.over) print(`${util.inspect(value)}\n`);
+  if (hasValue && value !== undefined && !cell.over) showValue(value);
   await letCallbacksRun();
   return process.exitCode ?? 0;
 }
@@ -157,6 +167,7 @@ async function run(file) {
   const pendingBefore = pendingWork();
   openInput();
   process.exitCode = undefined;
+  const restoreVariables = sandbox?.lendVariables(`${FOLDER}/variables`);
   const code = await new Promise((resolve) => {
     abandon = resolve;
     execute(file, cell).catch(fail).then(resolve);
@@ -164,6 +175,8 @@ async function run(file) {
   [abandon, cell.over] = [null, true];
   restoreOutput();
   watchLoaded();
+  restoreVariables?.();
+  if (sandbox) return code;
   if (cell.awaiting) {
     note('The cell was left at an await, and goes on if that ever settles. stop_job ends the context for good.');
   } else if (code === 0 && pendingWork() > pendingBefore) {
@@ -172,7 +185,8 @@ async function run(file) {
   return code;
 }
 
-defineGlobals(process.env.HOME);
+delete process.env.JAILD_CONTEXT;
+defineGlobals(sandbox ? process.cwd() : process.env.HOME);
 lookOnlyWherePackagesExist();
 watchFileWork();
 for (const stream of [stdout, stderr]) {

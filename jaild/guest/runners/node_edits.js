@@ -5,7 +5,7 @@ const Module = require('module');
 const path = require('path');
 const { install, isWorkspaceCode } = require('./node_imports.js');
 
-const JOURNAL = '/code/.imported';
+const JOURNAL = `${process.env.JAILD_CONTEXT ?? '/code'}/.imported`;
 const HOME = process.env.HOME;
 
 const edition = new Int32Array(new SharedArrayBuffer(4));

@@ -1,6 +1,7 @@
 """A live Python: runs each cell in one IPython shell.
 
-A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code.
+A line with a cell's path arrives on descriptor 3, and is answered by a line with its exit code. In a
+sandbox, where several share a jail, JAILD_CONTEXT names this one's folder, and results go to descriptor 4.
 """
 
 import sys
@@ -20,9 +21,12 @@ from types import FrameType
 
 from python_main import add_user_site
 
+OWN_FOLDER = os.environ.pop("JAILD_CONTEXT", None)
 DIRECTORY = "/code/.directory"
 # For a policy that keeps the distribution's packages, and for an image.
 IPYTHON_ALONE = ("/opt/jaild/toolchains/python/ipython", "/jaild/stack/ipython")
+HELPERS = "/jaild/python"
+RESULTS = 99
 
 
 class Interpreter:
@@ -32,10 +36,16 @@ class Interpreter:
         before_ipython = set(sys.modules)
         gc.disable()  # for a quicker start
         from python_notebook.imports import Imports
-        from python_notebook.shell import Shell
+
+        if OWN_FOLDER:
+            from python_notebook.sandbox import SandboxShell as Shell
+        else:
+            from python_notebook.shell import Shell
 
         del sys.path[0]
         self._shell = Shell.start()
+        if OWN_FOLDER:
+            self._shell.report_to(RESULTS, OWN_FOLDER)
         self._imports = Imports(before_ipython)
         gc.freeze()
         gc.enable()
@@ -49,7 +59,7 @@ class Interpreter:
         self._attempt(lambda: self._shell.loop.run_until_readable(channel), quiet=KeyboardInterrupt)
 
     def run(self, path: str) -> int:
-        self._shell.streams.open_input()
+        self._shell.streams.open_input(f"{OWN_FOLDER or '/code'}/stdin")
         sys.argv[:] = [path]
         self._attempt(lambda: self._execute(path))
         self._shell.streams.restore_output()
@@ -84,6 +94,10 @@ def main() -> None:
     channel = socket.socket(fileno=fcntl.fcntl(3, fcntl.F_DUPFD_CLOEXEC, 100))
     os.close(3)
     os.register_at_fork(after_in_child=channel.close)
+    if OWN_FOLDER:
+        os.dup2(4, RESULTS, inheritable=False)
+        os.close(4)
+        sys.path += [] if HELPERS in sys.path else [HELPERS]  # the caller may have replaced PYTHONPATH
     add_user_site()
     if not find_spec("IPython"):
         sys.path.extend(filter(os.path.isdir, IPYTHON_ALONE))

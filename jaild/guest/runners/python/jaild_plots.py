@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib
-from jaild_results import MAX_SIDE, attach_file, has_room, note
+from jaild_results import MAX_SIDE, attach_file, has_room, note, view, viewers
 from matplotlib._pylab_helpers import Gcf
 
 _NEED_A_SCREEN = ("gtk", "qt", "tk", "wx", "macosx", "nbagg", "notebook", "webagg", "inline", "ipympl", "widget")
@@ -56,11 +56,15 @@ def load(pyplot: Any, execute: Callable[[], None]) -> None:
 
 
 def attach(figure: Any) -> None:
-    if has_room():
+    if not view(figure) and has_room():
         wanted = matplotlib.rcParams["savefig.dpi"]
         dpi = min(figure.dpi if wanted == "figure" else wanted, MAX_SIDE / max(figure.get_size_inches()))
         figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, backend="agg")
         attach_file(png.getvalue())
+    mark_shown(figure)
+
+
+def mark_shown(figure: Any) -> None:
     _record(figure, _SHOWN)
 
 
@@ -103,4 +107,4 @@ def _is_blank(figure: Any) -> bool:
 def _is_returned(path: str) -> bool:
     """Whether the result will show the file by itself."""
     inside = path.startswith(os.environ.get("HOME", "") + "/") and "/." not in path
-    return inside and path.lower().endswith((".png", ".jpg", ".jpeg"))
+    return inside and not viewers and path.lower().endswith((".png", ".jpg", ".jpeg"))

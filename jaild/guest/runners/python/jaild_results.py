@@ -3,6 +3,7 @@
 import io
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,16 @@ NOTES = "/code/.notes"
 MAX_FIGURES = 4
 MAX_SIDE = 1568
 MAX_BYTES = 1 << 20
+
+# In a sandbox's context, whose caller takes any kind of output, this is given each thing to show.
+viewers: "list[Callable[[Any], None]]" = []
+
+
+def view(value: Any) -> bool:
+    """Returns whether anything took it."""
+    for viewer in viewers:
+        viewer(value)
+    return bool(viewers)
 
 
 def note(text: str) -> None:
@@ -37,7 +48,7 @@ def attach_file(data: bytes) -> None:
 
 
 def attach_image(image: Any) -> None:
-    if not has_room():
+    if view(image) or not has_room():
         return None
     if image.mode.startswith("I;16"):  # converting would clip it to white
         image = image.convert("I").point(lambda level: level * (1 / 256))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from jaild_results import attach_image, note
+from jaild_results import attach_image, note, view
 
 
 def load(module: Any, execute: Callable[[], None]) -> None:
@@ -38,9 +38,11 @@ def _polars(polars: Any) -> None:
 
 
 def _plotly(io: Any) -> None:
-    io.show = lambda *arguments, **options: note(
-        "A plotly figure was not shown, since that takes a browser. Use fig.write_html(path), or matplotlib."
-    )
+    def show(fig: Any = None, *arguments: Any, **options: Any) -> None:
+        if not view(fig):
+            note("A plotly figure was not shown, since that takes a browser. Use fig.write_html(path), or matplotlib.")
+
+    io.show = show
 
 
 def _browser(webbrowser: Any) -> None:

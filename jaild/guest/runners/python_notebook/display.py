@@ -23,11 +23,11 @@ _SAYS_NOTHING = re.compile(r"<[\w.<>]+ (object( at 0x\w+)?|at 0x\w+)>")
 class Formatter(DisplayFormatter):  # type: ignore[misc]
     def format(self, value: Any, include: Any = None, exclude: Any = None) -> tuple[Bundle, Bundle]:
         """`repr` serves wherever it says something, so a table is never rendered as HTML."""
-        if _is_a(value, "matplotlib.figure", "Figure") or _is_a(value, "PIL.Image", "Image"):
+        if is_a(value, "matplotlib.figure", "Figure") or is_a(value, "PIL.Image", "Image"):
             return {_OBJECT: value, "text/plain": repr(value)}, {}
         if self.ipython_display_formatter(value):
             return {}, {}
-        if _is_a(value, "pandas.io.formats.style", "Styler"):
+        if is_a(value, "pandas.io.formats.style", "Styler"):
             return {"text/plain": value.to_string(delimiter="  ").rstrip("\n")}, {}
         text = repr(value)
         if _SAYS_NOTHING.fullmatch(text) or hasattr(type(value), "_repr_mimebundle_"):
@@ -59,6 +59,9 @@ class ValueHook(DisplayHook):  # type: ignore[misc]
             return
         self.shell.streams.restore_output()
         self.fill_exec_result(value)
+        self.show(value)
+
+    def show(self, value: Any) -> None:
         bundle, _ = self.shell.display_formatter.format(value)
         vars(builtins)["_"] = value
         _show(bundle)
@@ -66,12 +69,12 @@ class ValueHook(DisplayHook):  # type: ignore[misc]
             print(bundle["text/plain"])
 
 
-def _is_a(value: object, module: str, name: str) -> bool:
+def is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _show(bundle: Bundle) -> None:
-    if _is_a(bundle.get(_OBJECT), "PIL.Image", "Image"):
+    if is_a(bundle.get(_OBJECT), "PIL.Image", "Image"):
         attach_image(bundle[_OBJECT])
     elif _OBJECT in bundle:
         import jaild_plots

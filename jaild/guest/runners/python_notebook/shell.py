@@ -27,6 +27,7 @@ from .streams import Streams, flush, writes_to
 
 _MACHINERY = ("/jaild/", os.path.dirname(IPython.__file__))
 _TIMED_AWAIT = re.compile(r"^([ \t]*)%time +([\w, ]+=(?!=))?([^#\n]*\bawait\b[^#\n]*)", re.MULTILINE)
+_SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 _NEED_A_LOOP = {"create_task", "get_running_loop"}
 
 
@@ -44,13 +45,13 @@ class Compiler(CachingCompiler):  # type: ignore[misc]
 
 class Shell(InteractiveShell):  # type: ignore[misc]
     clock = staticmethod(time.perf_counter)
+    parts = {"compiler_class": Compiler, "displayhook_class": ValueHook, "display_pub_class": Publisher}
 
     @classmethod
     def start(cls) -> "Shell":
         config = Config({"HistoryManager": {"enabled": False}})
         os.makedirs(folder := "/code/.ipython", exist_ok=True)
-        parts = {"compiler_class": Compiler, "displayhook_class": ValueHook, "display_pub_class": Publisher}
-        shell: Shell = cls.instance(config=config, ipython_dir=folder, colors="nocolor", **parts)
+        shell: Shell = cls.instance(config=config, ipython_dir=folder, colors="nocolor", **cls.parts)
         return shell
 
     def __init__(self, **options: Any) -> None:
@@ -150,7 +151,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             if isinstance(error, SystemExit | UsageError):
                 print("UsageError: " * isinstance(error, UsageError) + str(error), file=sys.stderr)
             else:
-                frames = _without_machinery(frames)
+                frames = without_machinery(frames)
                 sys.excepthook(type(error), error.with_traceback(frames), frames)
 
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
@@ -163,15 +164,15 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         return None
 
     def system(self, cmd: str) -> None:
-        self._command(f"!{cmd}", ["/bin/bash", "-c", self.var_expand(cmd, depth=1)])
+        self._command(f"!{cmd}", [_SHELL, "-c", self.var_expand(cmd, depth=1)])
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        text = self._command(f"!{cmd}", ["/bin/bash", "-c", self.var_expand(cmd, depth=depth + 1)], capture=True)
+        text = self._command(f"!{cmd}", [_SHELL, "-c", self.var_expand(cmd, depth=depth + 1)], capture=True)
         return SList(text.splitlines()) if split else LSString(text)
 
     def _pip(self, line: str) -> None:
         """Run pip for this Python. What it installs can be imported at once."""
-        self._command(f"%pip {line}", ["/bin/bash", "-c", f"{shlex.quote(sys.executable)} -m pip {line}"])
+        self._command(f"%pip {line}", [_SHELL, "-c", f"{shlex.quote(sys.executable)} -m pip {line}"])
 
     def _command(self, name: str, argv: list[str], capture: bool = False) -> str:
         flush()
@@ -199,7 +200,7 @@ def _compiled(source: str) -> CodeType | None:
     return None
 
 
-def _without_machinery(frames: TracebackType | None) -> TracebackType | None:
+def without_machinery(frames: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
     while frames:
         file = frames.tb_frame.f_code.co_filename

@@ -9,7 +9,6 @@ from typing import Any
 
 from jaild_results import note
 
-STDIN = "/code/stdin"
 _OUTPUTS = {"stdout": 1, "stderr": 2}
 
 
@@ -17,9 +16,9 @@ class Streams:
     def __init__(self) -> None:
         self._spares = {fd: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 100) for fd in _OUTPUTS.values()}
 
-    def open_input(self) -> None:
+    def open_input(self, path: str) -> None:
         sys.stdin = io.StringIO()  # the old one may close descriptor 0 as it goes
-        fd = os.open(STDIN, os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY)
         if fd:
             os.dup2(fd, 0)
             os.close(fd)

@@ -1,0 +1,87 @@
+"""/files: downloads and uploads. Files pass through in pieces, so their size costs no memory."""
+
+import posixpath
+from collections.abc import AsyncGenerator
+
+import trio
+
+from jaild.errors import JaildError
+from jaild.frontend.e2b.inside import signatures
+from jaild.frontend.e2b.inside.agent import Agent
+from jaild.frontend.e2b.inside.door import Door, Visit, is_root
+from jaild.frontend.e2b.inside.replies import Stream, as_json, gathered
+from jaild.frontend.e2b.inside.uploads import Upload
+from jaild.frontend.e2b.keys import Keys
+from jaild.frontend.http.download import attachment
+from jaild.frontend.http.exchange import Exchange
+from jaild.frontend.http.refusals import require_method
+from jaild.guest.runners.agent import messages
+from jaild.guest.runners.agent.messages import Done, Entry
+
+_METADATA = "x-metadata-"
+_WAITING = 1 << 20  # of a body, in the HTTP server's queue
+
+
+async def transfer(door: Door, keys: Keys, exchange: Exchange) -> None:
+    query, method = exchange.request.query_params, exchange.request.method
+    require_method(method, "GET", "HEAD", "POST")
+    if "signature" in query and "x-access-token" not in exchange.request.headers:
+        known = await keys.all()
+        name = signatures.signer(query, method == "POST", known)
+        visiting = door.visit_with(exchange, name, known[name])
+    else:
+        visiting = door.visit(exchange)
+    async with visiting as visit:
+        is_root(query.get("username"))  # files all belong to the one account
+        await (_upload if method == "POST" else _download)(visit, query.get("path"))
+
+
+async def _download(visit: Visit, path: str | None) -> None:
+    if not path:
+        raise JaildError("invalid_argument", "The download has no path. Add ?path= to the address.")
+    async with visit.enter("read") as (_, agent):
+        size, sent = (await agent.ask(messages.Read(path), messages.Opened)).size, 0
+        headers = {"Content-Disposition": attachment(posixpath.basename(path))}
+        headers |= {} if size is None else {"Content-Length": str(size)}
+        stream = Stream(visit.exchange, "application/octet-stream", headers)
+        if visit.exchange.request.method == "GET":
+            while isinstance(piece := await agent.receive(messages.Data, Done), messages.Data):
+                if size is not None and (sent := sent + len(piece.data)) > size:
+                    break
+                stream.post(piece.data)
+                await stream.flush()
+            if size not in (None, sent):
+                raise JaildError("sandbox_error", "The file did not have the size that was announced. Read it again.")
+    await stream.flush(last=True)
+
+
+async def _upload(visit: Visit, path: str | None) -> None:
+    headers = visit.exchange.request.headers
+    upload = Upload(headers.get("content-type", ""), headers.get("content-encoding", "identity").lower(), path)
+    metadata = {name.removeprefix(_METADATA): value for name, value in headers.items() if name.startswith(_METADATA)}
+    visit.take_memory(_WAITING)
+    async with visit.enter("write") as (_, agent):
+        written = await gathered(visit, _write(visit.exchange, upload, metadata, agent), _shown)
+    await visit.exchange.respond(as_json(written))
+
+
+async def _write(exchange: Exchange, upload: Upload, metadata: dict[str, str], agent: Agent) -> AsyncGenerator[Entry]:
+    begun = False
+    async for data in exchange.body():
+        for parts in upload.feed(data):
+            await trio.lowlevel.checkpoint()
+            for part in parts:
+                if isinstance(part, bytes):
+                    await agent.send_data(part)
+                    continue
+                if begun:
+                    yield await agent.ask(Done(), Entry)
+                await agent.send(messages.Write(part, metadata))
+                begun = True
+    upload.end()
+    yield await agent.ask(Done(), Entry)
+
+
+def _shown(entry: Entry) -> object:
+    metadata = {"metadata": entry.metadata} if entry.metadata else {}
+    return {"name": posixpath.basename(entry.path), "type": "file", "path": entry.path, **metadata}
