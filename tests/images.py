@@ -122,11 +122,14 @@ def base_packages(*extra):
     return sorted(found)
 
 
+@functools.cache
+def _info():
+    return os.listdir("/var/lib/dpkg/info")
+
+
 def control_files(package):
-    info = Path("/var/lib/dpkg/info")
-    return [
-        path for stem in (package, f"{package}:{ARCHITECTURE}") for path in info.glob(f"{stem}.*") if path.stem == stem
-    ]
+    stems = package, f"{package}:{ARCHITECTURE}"
+    return [Path("/var/lib/dpkg/info", name) for name in _info() if name.rpartition(".")[0] in stems]
 
 
 def files_of(package):
@@ -135,13 +138,18 @@ def files_of(package):
     return [path for path in paths if path != "/." and not _NEEDLESS.match(path) and os.path.lexists(path)]
 
 
+def in_real_folder(path):
+    """dpkg lists /bin/ls, although /bin is a link."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
 def debian_layer():
     """A Debian with apt, adduser and python3, and no source, out of the files of the host's own packages."""
     packages = base_packages("adduser", "python3")
     paths = [path for package in packages for path in (*files_of(package), *map(str, control_files(package)))]
     paths += [str(each) for path in paths if os.path.isdir(path) for each in Path(path).glob("__pycache__/*[0-9].pyc")]
     paths += [*map(str, Path("/etc/pam.d").glob("common-*")), "/var/lib/dpkg/info/format", "/etc/profile"]
-    real = {os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths}
+    real = set(map(in_real_folder, paths))
     members = [
         entry("var/lib/dpkg/status", "".join(f"{installed()[name]}\n\n" for name in packages).encode()),
         entry("etc/passwd", Path("/usr/share/base-passwd/passwd.master").read_bytes()),

@@ -82,6 +82,8 @@ def in_jail(uri: str) -> str:
         host, port = url.hostname or "", f":{url.port}" if url.port else ""
     except ValueError:
         return ""
+    if url.query:  # it may hold a token
+        return ""
     if is_address(host) or is_localhost(host):
         alias = f"apt-{re.sub('[^a-z0-9]+', '-', host)}.internal"
         return url._replace(netloc=alias + port).geturl() if url.scheme == "http" else ""
@@ -95,7 +97,7 @@ def as_settings(settings: dict[str, str]) -> str:
 
 def as_login(uri: str, user: str, password: str) -> str:
     """A line of auth.conf."""
-    return f'machine {uri.rstrip("/")} login "{user}" password "{password}"\n'
+    return f"machine {uri.rstrip('/')} login {user}{f' password {password}' if password else ''}\n"
 
 
 def _apt_config(*arguments: str) -> str:
@@ -125,9 +127,9 @@ def _first_mirror(uri: str) -> str:
 
 def _machines(text: str) -> list[dict[str, str]]:
     entries: list[dict[str, str]] = [{}]
-    for key, value in re.findall(r'\b(machine|login|password)\s+("[^"]*"|\S+)', re.sub(r"(?m)^\s*#.*", "", text)):
+    for key, value in re.findall(r"\b(machine|login|password)\s+(\S+)", re.sub(r"(?m)^\s*#.*", "", text)):
         entries += [{}] if key == "machine" else []
-        entries[-1][key] = value.strip('"')
+        entries[-1][key] = value
     return entries[1:]
 
 

@@ -1,5 +1,6 @@
 """A policy as an operator is shown it: in TOML's terms, and with no password."""
 
+import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -24,6 +25,10 @@ def without_password(text: str) -> str:
     netloc = f"{url.username}:***@{url.netloc.rpartition('@')[2]}" if url.password else url.netloc
     pairs = ("password=***" if unquote(pair).startswith("password=") else pair for pair in url.query.split("&"))
     return url._replace(netloc=netloc, query="&".join(pairs)).geturl()
+
+
+def may_be_a_token(text: str) -> bool:
+    return len(text) >= 20 and bool(re.search("[0-9]", text))
 
 
 def exact(size: int) -> str:

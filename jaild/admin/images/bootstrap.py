@@ -16,17 +16,20 @@ from jaild.admin.images.adding import FOR_APT, Added, add
 from jaild.admin.images.budget import Budget
 from jaild.admin.images.store import Shelf
 from jaild.admin.images.workshop import DRAFT, HOME
-from jaild.admin.toolchains.commands import output
+from jaild.admin.policies import may_be_a_token
 from jaild.errors import JaildError, quote
 from jaild.policy.config import Config
 from jaild.policy.images import Digest, Manifest
 from jaild.policy.sizes import Size
 
 FOR_AN_AGENT = (
-    *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "npm", "git", "curl", "wget"),
+    *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "git", "curl", "wget"),
     *("ca-certificates", "netbase", "tzdata", "procps", "less", "file", "jq", "ripgrep", "sqlite3", "make", "patch"),
     *("unzip", "zip", "xz-utils", "bzip2"),
 )
+# A nodejs from Node's own makers holds npm, and conflicts with the distribution's package of it.
+_ADD_NPM = """test -L "$1/usr/bin/npm" || env --unset=TMPDIR APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" \
+    apt-get --yes -o DPkg::Chroot-Directory="$1" install npm"""
 _ENV = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"} | FOR_APT
 
 
@@ -39,19 +42,14 @@ def bootstrap(config: Config, name: str, include: list[str], minimal: bool, max_
         if not re.fullmatch(r"[a-z0-9][A-Za-z0-9+.:=/~-]*", package):
             raise JaildError("invalid_argument", f"{quote(package)} is not a package's name. Write --include a,b,c.")
     host = apt_host.read()
-    packages = [*(() if minimal else _for_an_agent()), *include]
-    return add(config, name, max_size, ["mmdebstrap"], lambda shelf, budget: _make(shelf, budget, host, packages))
+    packages = [*(() if minimal else FOR_AN_AGENT), *include]
+    choices = [f"--include={package}" for package in packages] + ([] if minimal else [f"--customize-hook={_ADD_NPM}"])
+    return add(config, name, max_size, ["mmdebstrap"], lambda shelf, budget: _make(shelf, budget, host, choices))
 
 
-def _for_an_agent() -> list[str]:
-    """Node's own packages hold npm, and conflict with the distribution's."""
-    has_npm = re.search(r"(?m)^Provides:.*\bnpm\b", output("apt-cache", "--no-all-versions", "show", "nodejs"))
-    return [package for package in FOR_AN_AGENT if not (has_npm and package == "npm")]
-
-
-def _make(shelf: Shelf, budget: Budget, host: HostApt, packages: list[str]) -> str:
+def _make(shelf: Shelf, budget: Budget, host: HostApt, choices: list[str]) -> str:
     workshop = shelf.workshop()
-    workshop.do(lambda: _install(host, packages, budget), type(None), online=True, home=_access(host), as_root=True)
+    workshop.do(lambda: _install(host, choices, budget), type(None), online=True, home=_access(host), as_root=True)
     workshop.do(lambda: _settle(host), type(None), as_root=True)
     contents = workshop.do(lambda: tree.finish(budget), tree.Contents, as_root=True)
     manifest = Manifest(
@@ -88,10 +86,10 @@ def _access(host: HostApt) -> dict[str, bytes]:
     return home | {name: os.fsencode(text) for name, text in texts.items()}
 
 
-def _install(host: HostApt, packages: list[str], budget: Budget) -> None:
+def _install(host: HostApt, choices: list[str], budget: Budget) -> None:
     options = ["--mode=root", "--variant=apt", "--format=directory", "--dpkgopt=force-unsafe-io"]
     options += ["--skip=check/qemu,chroot/mount/sys,cleanup/apt/lists", f'--aptopt=#include "{HOME}/apt.conf";']
-    options += [f"--keyring={HOME}/host.asc"] * bool(host.keys) + [f"--include={','.join(packages)}"] * bool(packages)
+    options += [f"--keyring={HOME}/host.asc"] * bool(host.keys) + choices
     programs.run(
         ["mmdebstrap", *options, "", f"{DRAFT}/{tree.ROOT}", f"{HOME}/host.sources"],
         "Check the packages' names, and that `apt-get update` works on the host for every source.",
@@ -112,14 +110,23 @@ def _settle(host: HostApt) -> None:
     ):
         for path in Path(tree.inside("/etc")).glob(pattern):
             path.unlink()
-    uris = {source.uri: apt_host.in_jail(source.uri) for source in host.sources}
-    sources = [replace(source, uri=uris[source.uri]) for source in host.sources if uris[source.uri]]
+    sources = [replace(source, uri=uri) for source in host.sources if (uri := _in_image(source.uri))]
     tree.put("/etc/apt/sources.list.d/host.sources", apt_sources.as_text(sources))
-    for old, new in ((urlsplit(uri).netloc, urlsplit(uris[uri]).netloc) for uri in uris if uris[uri]):
-        for path in list(Path(tree.inside("/var/lib/apt/lists")).glob(f"{old}_*")):  # they are named for their server
-            path.rename(path.with_name(new + path.name.removeprefix(old)))
+    servers = {urlsplit(source.uri).netloc: urlsplit(_in_image(source.uri)).netloc for source in host.sources}
+    servers |= {urlsplit(source.uri).netloc: "" for source in host.sources if not _in_image(source.uri)}
+    for path in list(Path(tree.inside("/var/lib/apt/lists")).glob("*_*")):  # each is named for its URL
+        server, _, rest = path.name.partition("_")
+        if servers.get(server):
+            path.rename(path.with_name(f"{servers[server]}_{rest}"))
+        else:
+            path.unlink()
     if host.keys:
         tree.put("/etc/apt/trusted.gpg.d/host.asc", host.keys)
     small = {"APT::Install-Recommends": "false", "Acquire::Languages": "none", "Acquire::GzipIndexes": "true"}
     tree.put("/etc/apt/apt.conf.d/01host", apt_host.as_settings(host.shared_settings() | small))
     tree.put("/etc/pip.conf", "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n")
+
+
+def _in_image(uri: str) -> str:
+    """Empty for a source that no jail reaches, or whose URL may hold a token."""
+    return "" if any(map(may_be_a_token, urlsplit(uri).path.split("/"))) else apt_host.in_jail(uri)

@@ -88,7 +88,7 @@ class _Tree:
 
     def _place(self, path: str, member: tarfile.TarInfo) -> tuple[_Folder, str]:
         names = _names(path)
-        if path.startswith("/") or ".." in names or not names:
+        if path.startswith("/") or ".." in names or not names or names[-1] in (".wh.", ".wh..", ".wh..."):
             raise _leaves(member, f"as a hard link to {quote(path)}" if path != member.name else "by its name")
         trail, ahead, links = [self._root], names[-2::-1], 0
         while ahead:

@@ -96,10 +96,11 @@ class _Skopeo:
     def identify(self) -> _Identity:
         raw = self._run("inspect", "--raw", *self._insecure("--"), self._pinned(self._source.digest))
         digest = f"sha256:{hashlib.sha256(raw).hexdigest()}"
-        if self._source.digest not in ("", digest):
+        if not self._is_filed_under(digest):
             raise JaildError(
                 "invalid_argument",
-                f"The registry sent {digest} in place of {self._source.digest}. Do not trust it; pull from another.",
+                f"The image's digest is {digest}, which is not the one that it goes by. "
+                "It was damaged or changed: get it from another source.",
             )
         return _Identity(digest, sum(layer.size for layer in _decode(raw, _Listing).layers or ()))
 
@@ -114,12 +115,19 @@ class _Skopeo:
             )
         self._budget.check_size(identity.download)
         self._budget.check_disk(".", identity.download)
-        # umoci reads only plain and gzip layers.
-        options = ["--remove-signatures", "--dest-oci-accept-uncompressed-layers", "--dest-compress-format=gzip"]
+        # umoci cannot read zstd.
+        options = ["--remove-signatures", "--dest-compress-format=gzip", "--dest-compress-level=1"]
         arguments = ["copy", "--quiet", "--retry-times=3", *options, *self._insecure("--src-")]
         self._run(*arguments, source, f"oci:{_LAYOUT}:image", title="fetching the image", total=identity.download)
         pairs = (entry.partition("=") for entry in (settings.config and settings.config.env) or ())
         return _Variables({name: value for name, equals, value in pairs if name and equals})
+
+    def _is_filed_under(self, digest: str) -> bool:
+        """skopeo checks every other blob, but not always the first."""
+        source, blob = self._source, f"blobs/{digest.replace(':', '/')}"
+        if source.transport == "oci-archive":
+            return blob.encode() in programs.run(["tar", "-tf", source.place], "Save the image again.", self._budget)
+        return Path(source.place, blob).exists() if source.transport == "oci" else source.digest in ("", digest)
 
     def _pinned(self, digest: str) -> str:
         """A tag may move between two requests."""

@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import dataclass
 from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 from jaild.errors import JaildError, quote
 from jaild.policy.network import is_address, is_localhost
@@ -13,7 +12,7 @@ EXPORTERS = {"docker-daemon": "docker", "containers-storage": "podman"}
 _TAKE_A_TAG = ("oci", "oci-archive", "docker-archive")
 _TRANSPORTS = (*_TAKE_A_TAG, "dir", "sif", "tarball", *EXPORTERS)
 _REMOTE = re.compile(
-    r"(?P<place>(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*)"
+    r"(?P<place>(?:(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-f:]+\])(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*)"
     r"(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
 )
@@ -58,7 +57,7 @@ class Reference:
 
     @property
     def is_loopback(self) -> bool:
-        host = urlsplit(f"//{self.registry}").hostname or ""
+        host = re.sub(r":[0-9]+$", "", self.registry).strip("[]").lower()
         return ip_address(host).is_loopback if is_address(host) else is_localhost(host)
 
     def default_name(self) -> str:

@@ -3,6 +3,7 @@
  * which ask for an id or change one. It is linked statically, so that it runs in any image. */
 
 #define _GNU_SOURCE
+#include <argz.h>
 #include <err.h>
 #include <errno.h>
 #include <getopt.h>
@@ -47,7 +48,13 @@ static struct sock_filter filter[] = {
     ALLOW,
 };
 
-static const char usage[] = "usage: sudo [-EHnSbk] [-u USER] [-g GROUP] [-D FOLDER] [-i | -s] [VAR=value...] [COMMAND...]";
+/* These send what is installed to the user's home. */
+static const char *steering[] = {
+    "npm_config_prefix", "NPM_CONFIG_PREFIX", "PYTHONUSERBASE", "PIP_USER", "GEM_HOME", "PERL_MM_OPT", "PERL_MB_OPT",
+    "R_LIBS_USER", "BUN_INSTALL_BIN", "DENO_INSTALL_ROOT", "CARGO_INSTALL_ROOT", NULL,
+};
+
+static const char usage[] = "usage: sudo [-EHnSbk] [-u USER] [-g GROUP] [-D FOLDER] [-i | -s] [VAR=value] [COMMAND]";
 
 static const struct option options[] = {
     {"askpass", 0, 0, 'A'}, {"background", 0, 0, 'b'}, {"chdir", 1, 0, 'D'}, {"group", 1, 0, 'g'},
@@ -70,14 +77,18 @@ static void set_number(const char *name, unsigned value) {
 
 /* Root's PATH has the sbin folders, and nothing from the user's home. */
 static void set_path(const char *home) {
-    char *path, *rest = strdup(variable("PATH", "")), *folder;
-    size_t size, length = strlen(home);
-    FILE *out = open_memstream(&path, &size);
-    while ((folder = strsep(&rest, ":")))
-        if (*folder && (strncmp(folder, home, length) || folder[length] != '/'))
-            fprintf(out, "%s:", folder);
-    fputs("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", out);
-    fclose(out);
+    char *path = NULL, *folders = NULL;
+    size_t size = 0, all = 0, length = strlen(home);
+    argz_add_sep(&folders, &all, variable("PATH", "/bin"), ':');
+    argz_add_sep(&folders, &all, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", ':');
+    for (char *folder = folders; folder; folder = argz_next(folders, all, folder)) {
+        int skip = strcmp(home, "/root") && !strncmp(folder, home, length) && folder[length] == '/';
+        for (char *earlier = path; earlier; earlier = argz_next(path, size, earlier))
+            skip |= !strcmp(earlier, folder);
+        if (!skip)
+            argz_add(&path, &size, folder);
+    }
+    argz_stringify(path, size, ':');
     setenv("PATH", path, 1);
 }
 
@@ -122,7 +133,6 @@ int main(int argc, char **argv) {
     setenv("USER", user, 1);
     setenv("LOGNAME", user, 1);
     set_path(variable("HOME", "/root"));
-    const char *steering[] = {"npm_config_prefix", "NPM_CONFIG_PREFIX", "PYTHONUSERBASE", "PIP_USER", "GEM_HOME", NULL};
     for (const char **name = steering; *name; name++)
         unsetenv(*name);
     if (root && (set_home || !keep_home))
@@ -144,7 +154,7 @@ int main(int argc, char **argv) {
         err(1, "cannot enter %s", folder ? folder : "/root");
 
     struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-    if (root && getuid() && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)))
+    if (root && getuid() && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
         err(1, "cannot show uid 0 in this jail");
     if (background && daemon(1, 1))
         err(1, "cannot go into the background");

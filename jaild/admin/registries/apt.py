@@ -52,7 +52,10 @@ def _use_the_hosts(registry: Registry, own: HostApt, image: Apt) -> dict[str, st
     sources, logins = [], []
     for source in own.sources:
         if not (uri := apt_host.in_jail(source.uri)):
-            registry.warnings.append(f"the source {source.uri} was left out: a jail reaches http, or https by a name.")
+            registry.warnings.append(
+                f"the source {source.uri.partition('?')[0]} was left out: jails can use an http:// URL, "
+                "or an https:// one with a host's name, and no query."
+            )
             continue
         index = registry.add_index(source.uri, partial(_trial, source), urlsplit(uri).hostname or "")
         sources.append(replace(source, uri=uri))

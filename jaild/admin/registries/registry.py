@@ -3,12 +3,12 @@
 import base64
 import netrc
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from jaild.admin.policies import may_be_a_token
 from jaild.errors import JaildError
 from jaild.policy.network import host_name, is_address, is_localhost
 from jaild.policy.secrets import MAX_VALUE
@@ -67,7 +67,7 @@ class Registry:
             )
         if url.query or (url.scheme == "http" and "@" in url.netloc):
             self.warnings.append(f"the credentials for {host} were left out: a secret goes only in a header, by HTTPS.")
-        if any(map(_may_be_a_token, url.path.split("/"))):
+        if any(map(may_be_a_token, url.path.split("/"))):
             self.warnings.append(f"jails will see the path of the index at {host}. If it holds a token, remove it.")
         in_jail = _bare(url)
         if not name or is_localhost(name):  # in a jail an address leads nowhere, and localhost is the jail
@@ -110,7 +110,7 @@ class Registry:
         reference = self.add_secret(index, user if token_is_user else password, f"Basic {basic(user, password)}")
         if not reference:
             return None
-        if not token_is_user and _may_be_a_token(user):
+        if not token_is_user and may_be_a_token(user):
             self.warnings.append(
                 f"jails will see the user name for {index.url.hostname}. If it is a token, leave the password empty."
             )
@@ -144,10 +144,6 @@ def basic(user: str, password: str) -> str:
 
 def _bare(url: SplitResult) -> SplitResult:
     return url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="")
-
-
-def _may_be_a_token(text: str) -> bool:
-    return len(text) >= 20 and bool(re.search("[0-9]", text))
 
 
 def _unfit(value: str) -> str:
