@@ -28,19 +28,29 @@ tasks = 16
 tmp = "4MiB"
 workspace = "16MiB"
 """
+WRITABLE = '[system]\nimage = "debian"\nwritable = true\n'
 NAMESPACES = ("user", "mnt", "net", "pid", "ipc", "uts", "cgroup")
 
 
-def small_host(command=JAILD, base="default"):
+def small_host(command=JAILD, base="default", images=None):
     """Its limits are cheap to pass, and its environment holds nothing but a canary."""
     environment = ["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "CANARY=secret"]
-    return Host(f'extends = "{base}"\n{POLICY}', command=[*environment, *command])
+    system, config = (WRITABLE, images.config) if images else ("", "")
+    return Host(f'extends = "{base}"\n{POLICY}{system}', config, command=[*environment, *command])
 
 
-@pytest.fixture(scope="module", params=["default", "batch"])
+@pytest.fixture(scope="module", params=["default", "batch", "writable"])
 def small(request):
-    with small_host(base=request.param) as running:
+    options = {"images": request.getfixturevalue("images")} if request.param == "writable" else {"base": request.param}
+    with small_host(**options) as running:
         yield running
+
+
+def images_folders(host):
+    """In a jail with an image, these are that image's."""
+    if WRITABLE not in host.policy.read_text():
+        return set()
+    return {f"/{name}" for name in ("boot", "etc", "home", "mnt", "opt", "root", "run", "srv", "usr", "var")}
 
 
 @pytest.mark.parametrize("kind", NAMESPACES)
@@ -218,7 +228,9 @@ def test_a_program_that_ignores_signals_is_still_stopped_on_time(small):
 
 def test_the_hosts_files_are_not_in_a_jail(small):
     paths = ["/root", "/home", "/run", "/sys", "/boot", "/var/log", "/etc/shadow", str(small.state), small.socket]
-    assert look(small, f"seen = [path for path in {paths} if os.path.lexists(path)]") == []
+    seen = look(small, f"seen = {{path: os.stat(path).st_dev for path in {paths} if os.path.lexists(path)}}")
+    overlay = look(small, "seen = os.stat('/usr').st_dev") if images_folders(small) else None
+    assert overlay != os.stat("/usr").st_dev and [path for path in seen if seen[path] != overlay] == []
 
 
 def test_a_jail_has_only_harmless_devices(small):
@@ -242,7 +254,9 @@ def test_only_the_workspace_and_the_jails_own_mounts_are_writable(small):
     user = new_user()
     own = {"/code", "/dev/pts", "/dev/shm", "/etc/jail", "/tmp", "/workspaces", f"/workspaces/{user}"}
     with live_jail(small, user) as jail:
-        assert {path for path, options in mounts_of(jail.program).items() if "rw" in options} <= own
+        assert {path for path, options in mounts_of(jail.program).items() if "rw" in options} <= own | images_folders(
+            small
+        )
 
 
 def test_no_mount_honours_set_user_id_bits(small):

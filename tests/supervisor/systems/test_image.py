@@ -56,7 +56,7 @@ def test_files_jobs_terminals_and_the_network_work(mcp, apt_repository, image):
     mcp.read("b").has(content="one\n")
     job = mcp.call("start_job", command="read -r word; tty; echo got $word", pty=True)["jobId"]
     mcp.call("write_job", job_id=job, input="it\n")
-    until(lambda: "/dev/pts/0\ngot it" in mcp.call("read_job", job_id=job)["output"], "the job's answer")
+    until(lambda: "/dev/pts/0\ngot it" in mcp.call("read_job", job_id=job)["screen"], "the job's answer")
     url = f"http://apt.test:{apt_repository.port}/Release"
     fetch = {
         "busybox": f"wget -qO- {url}",

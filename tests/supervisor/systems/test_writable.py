@@ -66,6 +66,17 @@ def test_sudo_shows_uid_0_and_grants_nothing(owner):
         assert owner.run(f"sudo {attempt}").status == "error"
 
 
+def test_notes_lead_a_model_to_a_working_install(debian, apt_repository):
+    mcp = debian.mcp()
+    mcp.sh("greeter").notes("Install it with sudo")
+    mcp.sh(f"{apt_repository.add_source}; sudo apt-get install -y greeter").notes("`sudo apt-get update` first")
+    mcp.sh("sudo apt-get update -qq; apt-get install -y greeter").notes("Run that with sudo")
+    mcp.sh("sleep 5; sudo apt-get install -y greeter", timeout_seconds=0.2).notes("sudo dpkg --configure -a")
+    mcp.sh("sudo mkdir /app").notes("/opt, /srv or /var")
+    mcp.call("eval_code", language="bash", code="sudo id").notes("eval_code has no workspace")
+    assert mcp.sh("sudo apt-get install -qy greeter 2>/dev/null | tail -1").has(status="ok")["notes"] == []
+
+
 def test_a_running_job_and_the_next_call_see_each_others_changes(owner):
     job = owner.job("until [ -e /opt/go ]; do sleep 0.05; done; echo seen >/srv/done", timeout=60)
     owner.sh("touch /opt/go; until [ -s /srv/done ]; do sleep 0.05; done")

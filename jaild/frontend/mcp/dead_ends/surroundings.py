@@ -27,7 +27,7 @@ def _read_only(_: str, seen: Evidence, session: SessionInfo) -> str:
 DEAD_ENDS = (
     DeadEnd(
         _read_only,
-        dict.fromkeys(("Read-only file system", "read-only file system"), ""),
+        dict.fromkeys(("Read-only file system", "read-only file system"), "^(?!.*OOM score)"),  # Chromium goes on
     ),
     DeadEnd(
         _elsewhere,

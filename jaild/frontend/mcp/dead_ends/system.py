@@ -49,6 +49,11 @@ def _system_package(line: str, seen: Evidence, session: SessionInfo) -> str | No
     return None
 
 
+def _cut_short(seen: Evidence) -> bool:
+    installs = r"(?:sudo (?:\S+ )*?)?(?:apt|apt-get|dpkg) (?:-\S+ )*(?:install|upgrade|-i)\b"
+    return seen.status == "timeout" and any(re.match(installs, words) for words in seen.commands)
+
+
 def _debugger(line: str, _: Evidence, session: SessionInfo) -> str | None:
     if not session.debuggers:
         return (
@@ -90,6 +95,17 @@ DEAD_ENDS = (
         missing(_MANAGERS)
         | {"E: ": r"^E: .*(?:/var/(?:lib|cache)/|are you root|locate package|packaging system)", "superuser priv": ""},
         silenced=rf"(?:sudo )?(?:{_MANAGERS}) (?:-\S+ )*(?:install|update|upgrade|add|-i|-S)\b",
+    ),
+    DeadEnd(
+        "An install was cut short. Run `sudo dpkg --configure -a`, and then repeat it with timeout_seconds=300, or as "
+        "a job.",
+        {"dpkg was interrupted": "^E: "},
+        fact=_cut_short,
+    ),
+    DeadEnd(
+        "A jail has one account, so PostgreSQL gets no cluster of its own. Without sudo, and with "
+        "/usr/lib/postgresql/*/bin on PATH: run `initdb -D ~/db`, and start_job `postgres -D ~/db` with ports [5432].",
+        dict.fromkeys(("could not create default cluster", "No PostgreSQL clusters exist"), ""),
     ),
     DeadEnd(
         "A jail has no containers (docker, podman) and no systemctl. Run the program itself with start_job and its "
