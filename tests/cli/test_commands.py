@@ -104,6 +104,18 @@ def test_client_config_suits_each_client_s_format_and_patience():
     assert json.loads(printed("claude-desktop"))["mcpServers"]["jaild"]["args"][-2:] == ["--max-timeout", "50"]
 
 
+def test_client_config_gives_e2b_s_three_variables():
+    def config(*arguments):
+        return CliRunner().invoke(cli.jaild, ["client-config", *arguments])
+
+    done = config("e2b", "--url", "https://jaild.example/", "--user", "a b")
+    urls = "export E2B_API_URL=https://jaild.example\nexport E2B_SANDBOX_URL=https://jaild.example\n"
+    assert done.stdout == urls + "export E2B_API_KEY=TOKEN\n" and "token create --e2b '--user=a b'" in done.stderr
+    assert "=http://127.0.0.1:8080\n" in config("e2b").stdout
+    for wrong in (["e2b", "--url", "http://a/$(b)"], ["e2b", "--ssh", "box"], ["cursor", "--url", "http://a"]):
+        assert config(*wrong).exit_code == 1 and config(*wrong).stdout == ""
+
+
 @pytest.mark.parametrize("name", cli.jaild.list_commands(click.Context(cli.jaild)))
 def test_every_command_has_help_and_a_version(name):
     assert CliRunner().invoke(cli.jaild, [name, "--version"]).output == f"jaild {__version__}\n"

@@ -41,7 +41,7 @@ class _Switch(Struct):
 
 
 class _Create(_Sized):
-    template: Annotated[str, Meta(max_length=200)] = field(default="base", name="templateID")
+    template: Annotated[str, Meta(min_length=1, max_length=200)] = field(default="base", name="templateID")
     metadata: dict[str, str] | None = None
     env_vars: dict[Variable, _Value] | None = None
     auto_pause: bool = False

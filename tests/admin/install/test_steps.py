@@ -99,6 +99,25 @@ def test_the_unit_may_act_for_oauth_users_only_while_it_has_an_issuer():
             files.chosen([], [], "127.0.0.1:8080", issuer)
 
 
+def test_the_unit_serves_e2b_and_previews_until_told_not_to():
+    def chosen(e2b, domain, bind="127.0.0.1:8080"):
+        made = files.chosen([], [], bind, None, e2b, domain)
+        return [made.get(path, "kept") for path in (layout.E2B_DROP_IN, layout.PREVIEW_DROP_IN)]
+
+    assert [text.splitlines()[-1] for text in chosen(True, "Previews.example:8443")] == [
+        b"Environment=JAILD_E2B=1",
+        b"Environment=JAILD_PREVIEW_DOMAIN=previews.example:8443",
+    ]
+    assert (chosen(None, None), chosen(None, ""), chosen(False, None)) == (["kept"] * 2, ["kept", None], [None] * 2)
+    for domain in ("a.example\nUser=root", "a.example B=c", "%h.example", "a.example\\"):
+        with pytest.raises(JaildError, match="not DOMAIN"):
+            chosen(True, domain)
+    with pytest.raises(JaildError, match="Add --e2b"):
+        chosen(False, "a.example")
+    with pytest.raises(JaildError, match="Add --http"):
+        chosen(True, None, bind=None)
+
+
 def test_only_a_listener_of_the_units_own_process_counts():
     with socket.create_server(("127.0.0.1", 0)), subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         assert http.listens(os.getpid())

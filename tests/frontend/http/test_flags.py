@@ -40,6 +40,9 @@ def settings(*flags):
         (["--oauth-issuer", "https://login.example", "--oauth-audience", ""], "empty"),
         (["--oauth-issuer", "https://login.example", "--oauth-scope", "a b"], "Repeat"),
         (["--oauth-claim", "email"], "need --oauth-issuer"),
+        (["--preview-domain", "previews.example"], "Add --e2b"),
+        (["--e2b", "--preview-domain", "*.previews.example"], "no wildcard"),
+        (["--e2b", "--preview-domain", "127.0.0.1:8080"], "DOMAIN"),
         (["--tls-cert", "cert.pem"], "go together"),
         (["--tls-cert", "/nonexistent", "--tls-key", "/nonexistent"], "PEM"),
     ],
@@ -65,10 +68,16 @@ def test_the_defaults_are_loopback_and_tokens():
     assert (chosen.bind, chosen.allow_unauthenticated, chosen.auth_token) == (("127.0.0.1", 8080), False, None)
 
 
-@pytest.mark.parametrize("flags", [["--user-header", "X-User"], ["--tools", "file_link"]])
+@pytest.mark.parametrize("flags", [["--user-header", "X-User"], ["--tools", "file_link"], ["--e2b"]])
 def test_stdio_refuses_what_only_http_can_do(host, flags):
     done = host.cli("mcp", *flags)
     assert done.returncode == 1 and "--transport http" in done.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--allow-execution", "--language", "python"]])
+def test_e2b_is_refused_where_running_code_is_restricted(flags):
+    refusal = CliRunner().invoke(command, ["--transport", "http", "--bind", "127.0.0.1:0", "--e2b", *flags]).exception
+    assert "--e2b lets callers run any program" in refusal.message
 
 
 def test_file_link_is_listed_but_not_offered_over_stdio(host):
