@@ -16,7 +16,8 @@ def test_a_sandbox_is_made_listed_paused_copied_and_killed(javascript):
         const ids = async (pages) => (await pages.nextItems()).map((each) => each.sandboxId)
         assert.deepEqual(await ids(Sandbox.list({ query: { metadata: { [odd]: odd } } })), [box.sandboxId])
         const pages = Sandbox.list({ limit: 1, query: { state: ['running', 'paused'] } })
-        assert.deepEqual([await ids(pages), await ids(pages), pages.hasNext], [[other.sandboxId], [box.sandboxId], false])
+        assert.deepEqual([await ids(pages), await ids(pages)], [[other.sandboxId], [box.sandboxId]])
+        assert.ok(!pages.hasNext)
 
         assert.deepEqual([await box.pause(), await box.pause(), await other.pause()], [true, false, true])
         assert.deepEqual(await ids(Sandbox.list({ query: { state: ['running'] } })), [])
