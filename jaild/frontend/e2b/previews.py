@@ -20,10 +20,11 @@ from jaild.frontend.http.exchange import Exchange
 from jaild.frontend.http.hosts import parse_authority
 from jaild.frontend.http.refusals import HttpError
 from jaild.frontend.http.settings import Settings
+from jaild.protocol.orders import AGENT_PORT
 from jaild.protocol.sandboxes import SandboxInfo
 
 _ID, _PORT, _TRAFFIC_TOKEN = "e2b-sandbox-id", "e2b-sandbox-port", "e2b-traffic-access-token"
-_AGENT_PORTS = ("49983", "49999")
+_AGENT_PORTS = (str(AGENT_PORT), "49999")  # and the interpreter's, which the agent stands in for
 _WITHHELD = ("host", "x-api-key", "x-access-token", "proxy-authorization", _TRAFFIC_TOKEN, _ID, _PORT)
 
 
