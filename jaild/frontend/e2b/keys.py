@@ -12,6 +12,7 @@ import trio
 from jaild.client import Client
 
 _PAUSE_SECONDS = 0.25
+_MAX_RECENT = 4096
 
 
 def traffic_token(key: str) -> str:
@@ -26,10 +27,12 @@ class Keys:
         self._client = client
         self._known: dict[str, str] = {}
         self._recent: dict[str, str] = {}  # which an answer on its way may lack
-        self._asked = -math.inf
+        self._asked = self._current_at = -math.inf
         self._asking = trio.Lock()
 
     def learn(self, name: str, key: str) -> None:
+        if len(self._recent) >= _MAX_RECENT:  # nothing tells of those whose time ran out
+            self._known, self._recent, self._current_at = {}, {}, -math.inf
         self._known[name] = self._recent[name] = key
 
     def forget(self, name: str) -> None:
@@ -54,7 +57,8 @@ class Keys:
 
     async def _refresh(self, since: float) -> None:
         async with self._asking:
-            if self._asked < since:
+            if self._current_at < since:
                 await trio.sleep_until(self._asked + _PAUSE_SECONDS)
                 self._asked, self._recent = trio.current_time(), {}
                 self._known = await self._client.sandbox_keys() | self._recent
+                self._current_at = self._asked

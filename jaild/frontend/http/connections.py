@@ -17,7 +17,7 @@ import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
-from hypercorn.protocol.events import Request
+from hypercorn.protocol.events import EndBody, Request
 from hypercorn.protocol.h11 import STREAM_ID, H11Protocol
 from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.trio.task_group import TaskGroup
@@ -136,9 +136,12 @@ class _Connection:
             while data := await self._stream.receive_some(_PIECE):
                 yield bytes(data)
 
+        async def end_body() -> None:
+            await protocol.stream_send(EndBody(STREAM_ID))
+
         owner = self._owner
         state = ConnectionState({"hang_up": self.hang_up, "keep_place": self.keep_place, "give_way": self.give_way})
-        state.update(raw_input=raw_input, raw_output=self._write)
+        state.update(end_body=end_body, raw_input=raw_input, raw_output=self._write)
         ends = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
         self._set_idle(True)
         with self._life:

@@ -56,7 +56,9 @@ class Exchange:
         elif not message.get("more_body"):
             self.answered = True
             if self._unread:  # hypercorn would close the connection at the response's end; `finish` does it instead
-                message = {**message, "more_body": True}
+                await self._send({**message, "more_body": True})
+                await self.request.state.end_body()
+                return
         await self._send(message)
 
     async def respond(self, response: ASGIApp) -> None:
