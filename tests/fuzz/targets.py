@@ -25,7 +25,7 @@ from jaild.protocol.results import signal_name
 from jaild.supervisor.api import server, table
 from jaild.supervisor.api.authority import Authority, Caller
 from jaild.supervisor.jails import jail
-from tests.fuzz import oauth, secrets
+from tests.fuzz import inside, oauth, secrets
 
 _FROM_A_WORKER = [msgspec.msgpack.Decoder(kind) for kind in (files.Answer, files.Listing, files.Changes)]
 _LIMIT = 4096
@@ -177,6 +177,11 @@ SEEDS = {
     oauth.access_tokens: oauth.TOKENS,
     oauth.signed_contents: oauth.CONTENTS,
     oauth.key_sets: oauth.KEY_SETS,
+    inside.connect_requests: inside.CONNECT,
+    inside.upload_bodies: inside.UPLOADS,
+    inside.signed_urls: inside.QUERIES,
+    inside.agent_answers: inside.ANSWERS,
+    inside.cell_results: inside.RESULTS,
     terminal_output: [
         "\x1b[?1049h\x1b[2;5r\x1b[3;4H\x1b[1mwide 漢\x1b[3b\x1b[2S\x1b(0q\x1b[2P\r\n\x1b]0;t\x07".encode()
     ],

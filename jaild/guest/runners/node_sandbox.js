@@ -34,7 +34,8 @@ function isData(value) {
 }
 
 function show(value, main) {
-  const result = { type: 'result', is_main_result: main, text: typeof value === 'string' ? value : util.inspect(value) };
+  const text = typeof value === 'string' ? value : util.inspect(value);
+  const result = { type: 'result', is_main_result: main, text };
   if (typeof value?.[BUNDLE] === 'function') {
     for (const [type, form] of Object.entries(value[BUNDLE]())) {
       const data = form instanceof Uint8Array ? Buffer.from(form).toString('base64') : form;
@@ -74,10 +75,14 @@ exports.withoutTypes = (source, file) => {
   const settings = stringify({ compilerOptions: { verbatimModuleSyntax: true } });
   const flags = ['--loader=ts', '--log-level=error', `--sourcefile=${file}`, `--tsconfig-raw=${settings}`];
   flags.push(`--target=node${process.versions.node}`);
-  const done = spawnSync('esbuild', flags, { input: source, encoding: 'utf8', maxBuffer: Infinity, env: { PATH: startingPath } });
+  const options = { input: source, encoding: 'utf8', maxBuffer: Infinity, env: { PATH: startingPath } };
+  const done = spawnSync('esbuild', flags, options);
   if (done.status === 0) return done.stdout;
-  if (!done.error) throw Object.assign(new SyntaxError(done.stderr.replace(/^.*?\[ERROR\] /, '').trim()), { stack: '' });
+  if (!done.error) {
+    const text = done.stderr.replace(/^.*?\[ERROR\] /, '').trim();
+    throw Object.assign(new SyntaxError(text.split('\n')[0]), { [util.inspect.custom]: () => `SyntaxError: ${text}` });
+  }
   if (done.error.code !== 'ENOENT') throw done.error;
   if (Module.stripTypeScriptTypes) return Module.stripTypeScriptTypes(source);
-  throw new Error('TypeScript needs esbuild, or Node 22.13. Ask the operator to run `jaild toolchain install typescript`.');
+  throw new Error('TypeScript needs Node 22.13, or esbuild on PATH. Run `npm install -g esbuild`, or ask the operator.');
 };

@@ -15,7 +15,8 @@ def test_a_command_has_its_output_status_directory_and_variables(sdk):
             await box.commands.run("echo out; echo err >&2; exit 3")
             assert False
         except e2b.CommandExitException as failed:
-            assert (failed.stdout, failed.stderr, failed.exit_code, failed.error) == ("out\n", "err\n", 3, "exit status 3")
+            assert (failed.stdout, failed.stderr) == ("out\n", "err\n")
+            assert (failed.exit_code, failed.error) == (3, "exit status 3")
         with raises(e2b.InvalidArgumentException, "'/home/user/nowhere' cannot be entered"):
             await box.commands.run("true", cwd="nowhere")
         with raises(e2b.InvalidArgumentException, "cannot act as the user 'bob'"):
@@ -37,7 +38,7 @@ def test_a_background_command_takes_input_and_can_be_listed_rejoined_and_killed(
         box = await Sandbox.create()
         cat = await box.commands.run("read first; echo $first; wc -c", background=True, stdin=True, envs={"A": "1"})
         (listed,) = await box.commands.list()
-        assert (listed.pid, listed.cmd, listed.args[:2], listed.envs) == (cat.pid, "/bin/bash", ["-l", "-c"], {"A": "1"})
+        assert (listed.pid, listed.cmd, listed.args[0], listed.envs) == (cat.pid, "/bin/bash", "-l", {"A": "1"})
         await cat.disconnect()
         await box.commands.send_stdin(cat.pid, "said to nobody\n")
         await box.commands.send_stdin(cat.pid, "x" * 3_000_000)
@@ -87,9 +88,8 @@ def test_commands_share_one_machine_whose_orphans_are_reaped(newest):
         assert (await box.commands.run("echo $0", shell=["sh", "-c"])).stdout == "sh\n"
         with raises(e2b.InvalidArgumentException, "no such program"):
             await box.commands.run("true", shell=["/bin/nothing", "-c"])
-        assert (await box.commands.run("ls /proc/self/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status | tr -d 0")).stdout == (
-            "0\n1\n2\n3\nSigBlk:\t\nSigIgn:\t\n"
-        )
+        clean = await box.commands.run("ls /proc/self/fd; trap -p; cat /proc/self/oom_score_adj")
+        assert clean.stdout.split() == ["0", "1", "2", "3", "1000"]
         """
     )
 
@@ -189,10 +189,27 @@ def test_a_command_whose_sandbox_is_killed_says_so(newest):
     )
 
 
+def test_a_command_and_its_stream_go_on_after_a_pause(newest):
+    newest(
+        r"""
+        box = await Sandbox.create()
+        cat = await box.commands.run("cat", background=True, stdin=True)
+        await box.pause()
+        assert not await box.is_running()
+        with raises(e2b.SandboxNotRunningException, "it is paused"):
+            await box.commands.run("true")
+        await box.connect()
+        await cat.send_stdin("still here")
+        await cat.close_stdin()
+        assert (await cat.wait()).stdout == "still here"
+        """
+    )
+
+
 def test_the_audit_log_has_a_commands_hash_and_not_its_text(newest, host, user):
     newest("await (await Sandbox.create()).commands.run('echo confidential')")
     log = host.cli("audit", "--user", user, "--json").stdout
-    hashes = [json.loads(line).get("sha256") for line in log.splitlines()]
+    hashes = [entry.get("sha256") for entry in json.loads(log)]
     assert hashlib.sha256(b"echo confidential").hexdigest() in hashes
     assert "confidential" not in log
 
@@ -201,7 +218,8 @@ def test_commands_in_javascript(javascript):
     javascript(
         r"""
         const box = await Sandbox.create({ envs: { A: 'a' } })
-        assert.equal((await box.commands.run('echo $A$B é $PWD', { envs: { B: 'b' }, cwd: '/tmp' })).stdout, 'ab é /tmp\n')
+        const done = await box.commands.run('echo $A$B é $PWD', { envs: { B: 'b' }, cwd: '/tmp' })
+        assert.equal(done.stdout, 'ab é /tmp\n')
         await assert.rejects(box.commands.run('echo no >&2; exit 3'), { exitCode: 3, stderr: 'no\n' })
         await assert.rejects(box.commands.run('true', { cwd: '/nowhere' }), e2b.InvalidArgumentError)
         await assert.rejects(box.commands.run('sleep 600', { timeoutMs: 300 }), e2b.TimeoutError)

@@ -52,7 +52,9 @@ class Stream:
         self._posted.append(data)
 
     async def flush(self, *, last: bool = False) -> None:
-        if self._exchange.status is None:
-            await self._exchange.send({"type": "http.response.start", "status": 200, "headers": self._head})
         body, self._posted = b"".join(self._posted), []
+        if self._exchange.status is None:
+            # If the request's body is unread, only its length can tell that a response is whole.
+            length = [(b"content-length", b"%d" % len(body))] if last and body else []
+            await self._exchange.send({"type": "http.response.start", "status": 200, "headers": self._head + length})
         await self._exchange.send({"type": "http.response.body", "body": body, "more_body": not last})

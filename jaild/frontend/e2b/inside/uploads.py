@@ -1,5 +1,6 @@
 """Turns an upload's body, as it arrives, into files: each is its path, then its pieces."""
 
+import logging
 import re
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from jaild.guest.runners.agent.messages import PIECE
 Part = str | bytes  # a path begins the next file, and so tells that the last one is whole
 _GZIP = 16 + zlib.MAX_WBITS
 _ESCAPED = re.compile(rb"%(22|[01][0-9A-F])")  # as browsers and the SDKs write quotes and line ends in a file's name
+
+logging.getLogger("python_multipart").setLevel(logging.ERROR)  # a bad upload is told to its sender
 
 
 class Layout(Protocol):
@@ -76,7 +79,7 @@ class _Form:
         self._path, self._files, self._in_file, self._whole = path, 0, False, False
         self._name = self._value = self._disposition = b""
         self._parts: list[Part] = []
-        if not boundary or len(boundary) > 70:
+        if not boundary or not re.fullmatch(rb"[ -~]{1,70}", boundary):
             raise _damaged("Its Content-Type has no valid boundary")
         self._parser = MultipartParser(
             boundary,

@@ -1,6 +1,7 @@
 """Changes to the tree of files, each on disk when it returns. They block, so call them aside."""
 
 import errno
+import math
 import os
 import re
 import stat
@@ -104,7 +105,7 @@ def _tree(path: str) -> list[str]:
         return each
 
     is_folder = stat.S_ISDIR(os.lstat(opened(path)).st_mode)
-    return [path, *map(opened, below(path, float("inf")) if is_folder else ())]
+    return [path, *map(opened, below(path, math.inf) if is_folder else ())]
 
 
 def _carry_over(source: str, destination: str) -> None:

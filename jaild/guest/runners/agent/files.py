@@ -1,10 +1,12 @@
 """Answers the requests about files."""
 
+import math
 import os
 from contextlib import suppress
 
 from jaild.errors import JaildError, quote
 from jaild.guest.files import write_all
+from jaild.protocol.orders import CODE_DIRECTORY
 
 from . import changing, messages
 from .entries import below, describe
@@ -12,6 +14,8 @@ from .loop import aside
 from .messages import PIECE, Done, Entry
 from .paths import absolute, explained
 from .peer import Peer
+
+_IN_MEMORY = ("/tmp", "/dev/shm", CODE_DIRECTORY)
 
 
 class Files:
@@ -41,7 +45,7 @@ class Files:
                     await aside(lambda: changing.remove(path))
                 case messages.ListFolder():
                     for each in below(path, request.depth):
-                        with suppress(OSError):  # it has gone since
+                        with suppress(FileNotFoundError, ProcessLookupError):  # it has gone since
                             await peer.send(describe(each))
                 case messages.Read():
                     await _read(path, peer)
@@ -54,7 +58,7 @@ async def _read(path: str, peer: Peer) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         size, piece = changing.require_regular(path, os.fstat(fd)).st_size, os.read(fd, PIECE)
-        left = size or (float("inf") if piece else 0)
+        left = size or (math.inf if piece else 0)
         peer.post(messages.Opened(size if size == left else None))
         while piece and left:
             piece = piece[: int(min(left, PIECE))]
@@ -71,9 +75,22 @@ async def _write(path: str, metadata: dict[str, str], peer: Peer) -> Entry:
     draft = await aside(lambda: changing.Draft(path))
     try:
         draft.label(metadata)
+        room = _room_in_memory(os.fstat(draft.fd).st_dev)
         async for piece in peer.pieces():
+            if (room := room - len(piece)) < 0:
+                cause = "files there take the sandbox's memory, and too little would be left"
+                raise JaildError("workspace_full", f"{quote(path)} was not written: {cause}. Use the home directory.")
             write_all(draft.fd, piece)
         await aside(draft.commit)
     finally:
         draft.close()
     return describe(path)
+
+
+def _room_in_memory(device: int) -> float:
+    """At the memory limit, the kernel would kill the sandbox's programs to make room for an upload."""
+    if device not in (os.stat(folder).st_dev for folder in _IN_MEMORY):
+        return math.inf
+    with open("/proc/meminfo", "rb") as sizes:
+        limit = int(sizes.readline().split()[1]) << 10
+    return limit * 3 // 4 - sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in map(os.statvfs, _IN_MEMORY))

@@ -1,96 +1,22 @@
-"""Listens, and gives each request to the part that answers it."""
+"""Where init becomes the agent."""
 
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
-import msgspec
-
-from jaild.errors import JaildError
 from jaild.guest.processes import Processes
 from jaild.protocol import orders
-from jaild.protocol.envelope import Refusal
-from jaild.protocol.framing import ProtocolError
 
-from . import loop, messages
-from .children import Children
-from .commands import Commands
-from .contexts import Contexts
-from .files import Files
-from .loop import Wait
-from .peer import Peer
-from .watching import Watchers
-
-MAX_CONNECTIONS = 512
-_REQUEST: msgspec.msgpack.Decoder[messages.Request] = msgspec.msgpack.Decoder(messages.Request)
-_RETRY_SECONDS = 0.1
+_BACKLOG = 512
 
 
 def serve(order: orders.Serve, home: str, processes: Processes, ready: Callable[[], None]) -> NoReturn:
     listener = socket.socket()
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.bind((b"127.0.0.1", orders.AGENT_PORT))  # text would need the idna codec
-    listener.listen(MAX_CONNECTIONS)
+    listener.listen(_BACKLOG)
     listener.setblocking(False)
-    children = Children(processes)
-    loop.start(Agent(order, home, children).accept(listener))
     ready()
-    loop.run(children.reap)
+    from .server import Server  # it loads while the news travels to the caller
 
-
-class Agent:
-    def __init__(self, order: orders.Serve, home: str, children: Children) -> None:
-        self._commands = Commands(order.env, home, children)
-        self._files, self._watchers = Files(home), Watchers(home)
-        self._contexts = Contexts(order.interpreters, home, children)
-        self._connections = 0
-        self._silent: dict[Peer, None] = {}  # with no request in progress, longest first
-
-    async def accept(self, listener: socket.socket) -> None:
-        while True:
-            await Wait(read=[listener.fileno()])
-            if self._connections >= MAX_CONNECTIONS:
-                await Wait(until=lambda: self._silent or self._connections < MAX_CONNECTIONS)
-                if self._connections >= MAX_CONNECTIONS:
-                    next(iter(self._silent)).hang_up()
-                await Wait(until=lambda: self._connections < MAX_CONNECTIONS)
-            try:
-                loop.start(self._converse(listener.accept()[0]))
-                self._connections += 1
-            except (OSError, MemoryError):
-                await Wait(seconds=_RETRY_SECONDS)
-
-    async def _converse(self, connection: socket.socket) -> None:
-        peer = Peer(connection)
-        try:
-            with suppress(EOFError, ProtocolError):
-                peer.post(messages.Refused(await self._answer_until_refused(peer)))
-                self._silent[peer] = None
-                await peer.linger()
-        finally:
-            self._silent.pop(peer, None)
-            self._connections -= 1
-            connection.close()
-
-    async def _answer_until_refused(self, peer: Peer) -> Refusal:
-        try:
-            while True:
-                self._silent[peer] = None
-                await peer.flush()
-                request = await peer.receive(_REQUEST)
-                del self._silent[peer]
-                peer.post(await self._answer(request, peer))
-        except JaildError as error:
-            return Refusal(error.code, error.message)
-        except (OSError, ValueError, OverflowError, MemoryError, RecursionError) as error:
-            return Refusal("sandbox_error", f"The sandbox could not do this ({error!r:.200}). Check it, and retry.")
-
-    async def _answer(self, request: messages.Request, peer: Peer) -> messages.Message:
-        if isinstance(request, messages.CommandRequest):
-            return await self._commands.answer(request, peer)
-        if isinstance(request, messages.FileRequest):
-            return await self._files.answer(request, peer)
-        if isinstance(request, messages.WatchRequest):
-            return await self._watchers.answer(request, peer)
-        return await self._contexts.answer(request, peer)
+    Server(order, home, processes).run(listener)

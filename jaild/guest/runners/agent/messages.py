@@ -12,6 +12,7 @@ MAX_CODE = 8 << 20
 MAX_REQUEST = MAX_CODE + (1 << 20)
 MAX_ANSWER = MAX_COMMAND + PIECE
 
+Piece = Annotated[bytes, Meta(max_length=PIECE)]
 Selector = int | str  # a command's pid, or its tag
 Stream = Literal["stdout", "stderr", "pty", "results"]
 Kind = Literal["file", "folder", "other"]
@@ -24,7 +25,7 @@ class Message(Struct, tag=True, array_like=True):
 
 
 class Data(Message):
-    data: bytes
+    data: Piece
 
 
 class Done(Message):
@@ -91,7 +92,7 @@ class Running(Message):
 
 class Output(Message):
     stream: Stream
-    data: bytes
+    data: Piece
 
 
 class Ended(Message):

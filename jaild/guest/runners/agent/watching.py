@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import math
 import os
 import stat
 import struct
@@ -118,7 +119,7 @@ class Watcher:
                             self._report(found, "write")
 
     def _add_below(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
-        for path in below(folder, float("inf")) if self._recursive else ():
+        for path in below(folder, math.inf) if self._recursive else ():
             with suppress(OSError):
                 if stat.S_ISDIR((info := os.lstat(path)).st_mode):
                     self._add(path)

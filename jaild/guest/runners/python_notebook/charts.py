@@ -53,7 +53,7 @@ def _chart(axes: Any) -> Chart:
 def _bars(axes: Any, groups: list[Any], upright: bool) -> list[Chart]:
     return [
         {
-            "label": _tick_near(axes.xaxis if upright else axes.yaxis, bar.get_center()[not upright]),
+            "label": _tick_near(axes.xaxis if upright else axes.yaxis, bar.get_center()[0 if upright else 1]),
             "group": _name(group, number),
             "value": value,
         }
