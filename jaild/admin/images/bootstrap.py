@@ -25,7 +25,7 @@ from jaild.policy.sizes import Size
 FOR_AN_AGENT = (
     *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "git", "curl", "wget"),
     *("ca-certificates", "netbase", "tzdata", "procps", "less", "file", "jq", "ripgrep", "sqlite3", "make", "patch"),
-    *("unzip", "zip", "xz-utils", "bzip2"),
+    *("unzip", "zip", "xz-utils", "bzip2", "apt-utils"),
 )
 # A nodejs from Node's own makers holds npm, and conflicts with the distribution's package of it.
 _ADD_NPM = """test -L "$1/usr/bin/npm" || env --unset=TMPDIR APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" \

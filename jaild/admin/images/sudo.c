@@ -137,6 +137,8 @@ int main(int argc, char **argv) {
         unsetenv(*name);
     if (root && (set_home || !keep_home))
         setenv("HOME", "/root", 1);
+    if (root)
+        setenv("PIP_NO_CACHE_DIR", "1", 0); /* or pip warns that uid 0 does not own its cache */
     char **command = argv + optind;
     for (; *command && (*command)[strcspn(*command, "=/")] == '=' && **command != '='; command++)
         putenv(*command);

@@ -91,6 +91,8 @@ def holds(folder, *texts):
 
 
 class Private(Files):
+    protocol_version = "HTTP/1.1"
+
     def do_GET(self):
         return super().do_GET() if self.headers["Authorization"] == f"Basic {LOGIN}" else self.send_error(401)
 
@@ -160,6 +162,7 @@ def test_a_password_in_a_sources_url_or_a_proxys_or_a_token_in_a_path_stays_out_
     }
 
 
+@pytest.mark.long
 def test_a_pulled_image_of_the_hosts_release_installs_from_the_hosts_source(images, host_apt, apt_repository, tmp_path):
     (host_apt / "sources.list").write_text(f"deb [trusted=yes] http://localhost:{apt_repository.port}/ ./")
     with Host('[system]\nimage = "debian"', images.config) as host:
