@@ -30,7 +30,7 @@ class Traffic(Egress):
     allow_public_traffic: bool | None = None
     expose_localhost_ports: bool | None = None
     mask_request_host: _Mask | None = None
-    https_ports: tuple[_Port, ...] = ()
+    https_ports: Annotated[tuple[_Port, ...], Meta(max_length=64)] = ()
 
 
 async def hosts_for(call: Call, asked: Egress, internet: bool | None) -> tuple[str, ...] | None:

@@ -7,7 +7,9 @@ import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import NamedTuple
 
+from msgspec.structs import replace
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 
@@ -21,17 +23,26 @@ from jaild.frontend.http.hosts import parse_authority
 from jaild.frontend.http.refusals import HttpError
 from jaild.frontend.http.settings import Settings
 from jaild.protocol.orders import AGENT_PORT
-from jaild.protocol.sandboxes import SandboxInfo
 
 _ID, _PORT, _TRAFFIC_TOKEN = "e2b-sandbox-id", "e2b-sandbox-port", "e2b-traffic-access-token"
 _AGENT_PORTS = (str(AGENT_PORT), "49999")  # and the interpreter's, which the agent stands in for
 _WITHHELD = ("host", "x-api-key", "x-access-token", "proxy-authorization", _TRAFFIC_TOKEN, _ID, _PORT)
+_MAX_SITES = 8192
+
+
+class _Site(NamedTuple):
+    """None of this changes while a sandbox lives."""
+
+    key: str
+    visitors: tuple[str, tuple[str, str]]  # their share is apart from the owner's, which they must not use up
+    note: Note
 
 
 class Previews:
     def __init__(self, commons: Commons, settings: Settings, keys: Keys, inside: Mapping[str, Handler]) -> None:
         self._commons, self._keys, self._inside, self._domain = commons, keys, inside, settings.preview_domain
         self._withheld = {name.lower().encode() for name in (*_WITHHELD, settings.user_header or "")}
+        self._sites: dict[str, _Site] = {}  # so that those who are refused cost the supervisor nothing
 
     def claim(self, request: Request) -> Handler | None:
         if self._domain and (named := parse_authority(request.headers.get("host", ""))):
@@ -62,12 +73,11 @@ class Previews:
             raise JaildError("invalid_argument", "A port is a number from 1 to 65535. Correct the address.")
         async with AsyncExitStack() as held:
             try:
-                info = await self._admit(name, request)
-                visitors = info.tenant, ("previews", info.user)  # who cannot use up the share of its owner
+                key, visitors, note = await self._admit(name, request)
                 held.enter_context(commons.requests.hold(visitors, 1))
                 held.enter_context(commons.memory.hold(visitors, proxy.MEMORY))
                 request.state.keep_place()
-                connecting = commons.client.connect_sandbox(name, info.key, port)
+                connecting = commons.client.connect_sandbox(name, key, port)
                 _, connection = await held.enter_async_context(connecting)
             except JaildError as error:
                 if error.code == "not_found":
@@ -75,19 +85,23 @@ class Previews:
                 if error.code in ("conflict", "unavailable"):
                     raise HttpError(502, error.code, error.message) from None
                 raise
-            note = Note.of(info)
             headers = self._headers(request, note, port)
             await proxy.carry(exchange, connection, headers, commons.drain, tls=port in note.tls_ports)
 
-    async def _admit(self, name: str, request: Request) -> SandboxInfo:
+    async def _admit(self, name: str, request: Request) -> _Site:
         if (key := await self._keys.key_of(name)) is None:
             raise _gone()
-        info = await self._commons.client.find_sandbox(name, key)
+        if (site := self._sites.get(name)) is None:
+            info = await self._commons.client.find_sandbox(name, key)
+            if len(self._sites) >= _MAX_SITES:
+                self._sites.clear()
+            note = replace(Note.of(info), metadata={}, env={})
+            site = self._sites[name] = _Site(key, (info.tenant, ("previews", info.user)), note)
         token = request.headers.get(_TRAFFIC_TOKEN, "")
-        if not Note.of(info).public and await self._keys.key_for_traffic_token(name, token) is None:
+        if not site.note.public and await self._keys.key_for_traffic_token(name, token) is None:
             cure = "Send its traffic access token in the header E2B-Traffic-Access-Token."
             raise JaildError("not_allowed", f"This sandbox's ports are private. {cure}")
-        return info
+        return site
 
     def _headers(self, request: Request, note: Note, port: int) -> proxy.Headers:
         """Authorization passes, for the guest's own logins, unless it holds one of this service's tokens."""

@@ -24,7 +24,7 @@ options = E2BSandboxClientOptions("e2b", pause_on_exit=True, workspace_persisten
 manifest = Manifest(entries={"src/total.py": File(content=b"print(40 - 2)\\n")})
 model = ScriptedModel([
     [function_call("exec_command", {"cmd": "sed -i 's/-/+/' src/total.py"}, call_id="1")],
-    [function_call("exec_command", {"cmd": "tty && python3 src/total.py | tee answer; exit", "tty": True}, call_id="2")],
+    [function_call("exec_command", {"cmd": "tty && python3 src/*.py | tee answer; exit", "tty": True}, call_id="2")],
     [assistant_message("Mended.")],
 ])
 async with await client.create(manifest=manifest, options=options) as session:

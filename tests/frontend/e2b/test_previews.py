@@ -14,7 +14,7 @@ from jaild.client import SyncClient
 from jaild.frontend.token_spelling import for_e2b, for_jaild
 from tests.frontend.e2b.api import DOMAIN, Api
 from tests.frontend.e2b.sdks import PythonSdk, variables
-from tests.frontend.http.service import Reply
+from tests.frontend.http.service import SHARED_TOKEN, Reply, Service
 from tests.support import new_user, until
 
 TRAFFIC = "E2B-Traffic-Access-Token"
@@ -146,6 +146,34 @@ def test_a_websocket_passes_both_ways(site, secure_service, secure):
             sock.sendall(client.send(message))
             assert next(incoming) == message
         assert sock.recv(1) == b""
+
+
+@pytest.mark.long
+def test_a_stalled_reader_is_cut_off_but_an_idle_websocket_only_at_a_stop(host, start):
+    site, handshake = start(), wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
+    flags = ["--e2b", "--preview-domain", DOMAIN, "--request-timeout", 1, "--user-header", "X-User"]
+    with Service(host.socket, *flags, env={"MCP_AUTH_TOKEN": SHARED_TOKEN}) as service, service.connect() as sock:
+        site.api = Api(service, site.api.key)
+        sock.sendall(handshake.send(events.Request(site.host(), "/socket", subprotocols=["echo"])))
+        with sock.makefile("rb") as incoming:
+            assert b"101" in next(incoming)
+            until(lambda: next(incoming) == b"\r\n")
+            assert incoming.read(7) == b"\x81\x05hello"
+            with closing(site.begin("/flood")):
+                until(lambda: site("/").message["dropped"], "the stalled reader to be cut off")
+            seen = site("/", {"X-User": "alice", "Authorization": f"Bearer {SHARED_TOKEN}"}).message["headers"]
+            assert not {"x-user", "authorization"} & seen.keys()
+            sock.sendall(b"\x81\x82\0\0\0\0hi")
+            assert incoming.read(4) == b"\x81\x02hi"
+            service.process.terminate()
+            assert incoming.read() == b"" and service.process.wait(30) == 0
+
+
+def test_a_revoked_key_closes_its_sandboxes_previews(api, root):
+    site = Site(api, api.create()["sandboxID"], None, None)
+    site("/").refused(502, "Nothing listens")
+    root.revoke_token(for_jaild(api.key))
+    site("/").refused(502, "was not found")
 
 
 def test_a_websocket_that_the_guest_declines_gets_its_answer(site):
