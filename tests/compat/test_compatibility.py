@@ -50,28 +50,52 @@ def assert_whole(host, facts):
     assert owner.sh("./run.sh") == owner.sh("./run.sh", "new") == "ran\n"
 
 
+def assert_systems_whole(host, facts, images):
+    """Today's busybox stands in for the one that the layer was made on."""
+    if "sandbox" not in facts:
+        return
+    store = host.dir / "images"
+    (store / "names").mkdir(parents=True)
+    shutil.copy(images.path / "sudo", store)
+    folder = store / facts["image"].replace(":", "/")
+    shutil.copytree(images.root("busybox").parent, folder, symlinks=True)
+    (store / "names/busybox").symlink_to(folder)
+    host.config.write_text('policy = "policy.toml"\nimages = "images"\n')
+    host.policy.write_text(stored_state.WRITABLE)
+    installer, (name, key) = Owner(host, stored_state.INSTALLER), facts["sandbox"]
+    with Blocking(host) as client:
+        client.reload()
+        assert installer.sh("cat /opt/f; ls /bin/yes /etc/hosts /etc/moved || :") == "installed\n/etc/moved\n"
+        found = client.find_sandbox(name, key)
+        assert (found.ends, found.allow, found.note) == (None, (), b"a note")
+        assert client.resume_sandbox(name, 60, user=installer.user).boot
+        assert installer.sh("cat /workspace/f", name) == "lasting\n"
+
+
 def test_every_format_so_far_has_its_fixture():
     assert {path.name for path in ARCHIVES} == {f"format-{n + 1}.tar.xz" for n in range(FORMAT)}
     assert {path.name for path in BACKUPS} == {f"format-{n + 1}.tar.xz" for n in range(_manifest.FORMAT)}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_state_directory_of_an_earlier_release_opens_with_everything_in_it(archive):
+def test_a_state_directory_of_an_earlier_release_opens_with_everything_in_it(archive, images):
     host = Host()
     facts = stored_state.unpack(archive, host)
     with host, Blocking(host) as client:
         assert_whole(host, facts)
         assert client.read_file(facts["saved output"]).data.endswith(b"\n10000\n")
         assert any(entry["user"] == "disabled" for entry in client.audit(until=facts["stored"]))
+        assert_systems_whole(host, facts, images)
 
 
 @pytest.mark.parametrize("archive", BACKUPS, ids=lambda path: path.name)
-def test_a_backup_of_an_earlier_release_is_restored_with_everything_in_it(archive):
+def test_a_backup_of_an_earlier_release_is_restored_with_everything_in_it(archive, images):
     with Host() as host:
         facts = stored_state.unpack(archive, host)
         done = host.cli("restore", host.dir / "backup")
         assert done.returncode == 0, done.stderr
         assert_whole(host, facts)
+        assert_systems_whole(host, facts, images)
 
 
 def fingerprint(folder):

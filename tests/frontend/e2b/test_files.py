@@ -171,7 +171,10 @@ def test_a_signed_url_allows_one_thing_until_it_expires(sdk, api):
     got = request("GET", down)
     assert (got.body, got.headers["Content-Type"]) == (page, "application/octet-stream")
     assert got.headers["Content-Disposition"].startswith("attachment;")
-    assert (got.headers["X-Content-Type-Options"], "sandbox" in got.headers["Content-Security-Policy"]) == ("nosniff", 1)
+    assert (got.headers["X-Content-Type-Options"], "sandbox" in got.headers["Content-Security-Policy"]) == (
+        "nosniff",
+        1,
+    )
     assert request("HEAD", down).headers["Content-Length"] == str(len(page))
 
     request("GET", expired).refused(401, "expired")
