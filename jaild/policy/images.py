@@ -3,6 +3,8 @@
     names/NAME              a link to ../sha256/HEX
     sha256/HEX/image.json   a `Manifest`
     sha256/HEX/root/        its files: root's, readable by all, and only folders, links and regular files
+    sha256/HEX/apt.json     its release and apt sources, for `allow-registry`
+    drafts/                 images that are being made
     sudo                    a static program, which jails with a writable system get
 
 Whoever uses an image holds a shared `flock` on its folder, and whoever removes it an exclusive one.

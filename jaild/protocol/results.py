@@ -196,20 +196,7 @@ class PackedImage(Struct, kw_only=True):
     length: Annotated[int, Meta(ge=0)]
     sha256: str
     suspect: bool = False  # it had write errors, and needs e2fsck before its next use
-
-
-class Terms(Struct, frozen=True, kw_only=True):
-    """What makes a workspace a sandbox. `SandboxInfo` explains the fields that it shares."""
-
-    key: str
-    account: str  # that made it, or last resumed it
-    token: str | None  # the id of the one with which that was done
-    seconds: float  # the last lifetime that it was given
-    ends: float | None
-    pause_at_end: bool
-    wake: bool
-    allow: tuple[str, ...] | None
-    note: bytes
+    preface: Annotated[int, Meta(ge=0, le=1 << 20)] = 0  # of its first bytes, this many are a sandbox's terms
 
 
 class SavedWorkspace(Struct):
@@ -222,7 +209,6 @@ class SavedWorkspace(Struct):
     image: PackedImage | None = None
     name: str = MAIN
     snapshot: str | None = None  # its own name; `name` is then the workspace that it was taken of
-    sandbox: Terms | None = None
 
 
 class SavedToken(Struct):

@@ -18,7 +18,7 @@ class SandboxInfo(Struct, kw_only=True):
     name: str  # its workspace's: 20 lower-case letters and digits
     tenant: str
     user: str
-    key: str  # whoever has this may connect to it
+    key: str  # whoever has this may connect to it. Empty for a token that has neither made nor resumed it
     note: bytes  # its maker's, unread
     created: float
     ends: float | None  # None: it is paused
@@ -33,6 +33,20 @@ class SandboxInfo(Struct, kw_only=True):
     cpu_ms: float = 0  # these three are measured only when one sandbox is asked for
     memory_used: int = 0
     disk_used: int = 0
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """What makes a workspace a sandbox, as the index and a backup hold it. `SandboxInfo` explains most fields."""
+
+    key: str
+    account: str  # that made it, or last resumed it
+    tokens: tuple[str, ...]  # the ids of those that were given the key, which is good only while they all are
+    seconds: float  # the last lifetime that it was given
+    ends: float | None
+    pause_at_end: bool
+    wake: bool
+    allow: tuple[str, ...] | None
+    note: bytes
 
 
 class CreateSandbox(UserOperation, kw_only=True):
@@ -55,7 +69,7 @@ class ListSandboxes(UserOperation, kw_only=True):
 
 
 class ResumeSandbox(UserOperation, kw_only=True):
-    """-> SandboxInfo. It runs, and ends in `seconds`. Its key is from now on as good as the caller's token."""
+    """-> SandboxInfo. It runs, and ends in `seconds`. It has a new key if the old one is no longer good."""
 
     name: Name
     seconds: Seconds

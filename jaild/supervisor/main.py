@@ -114,6 +114,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         standbys = Standbys(settings, admission, jails, templates, nursery)
         new_session = partial(Session, settings, images, outputs, writers, jails)
         sessions = Sessions(host, index, standbys, new_session, partial(Presence, settings, jails), nursery)
+        settings.after_reload.append(sessions.stop_outgrown)
         leases = Leases(admission, standbys, jails)
         snapshots = Snapshots(sessions, index, images, outputs)
         service = Service(

@@ -68,10 +68,10 @@ def identify(peer: Peer, request: Request, index: Index) -> Caller:
 
 
 def holder_of(peer: Peer, sandbox: str, key: str, index: Index) -> Caller:
-    """A key is good only while the token behind it is."""
+    """A key is good only while every token that was given it is."""
     found = index.find_sandbox(sandbox)
     if found and hmac.compare_digest(found.terms.key.encode(), key.encode()):
-        token = found.terms.token
-        if token is None or index.is_valid(token):
-            return Caller(peer.account, found.who.tenant, pinned=found.who.user, token_id=token)
+        tokens = found.terms.tokens
+        if all(map(index.is_valid, tokens)):
+            return Caller(peer.account, found.who.tenant, pinned=found.who.user, token_id=next(iter(tokens), None))
     raise no_sandbox(sandbox)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jaild.policy.model import Policy
-from jaild.protocol.identity import Account, Who
+from jaild.protocol.identity import SANDBOX_FOLDER, Account, Who
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.launcher.spec import Role
 from jaild.supervisor.storage.system import System
@@ -23,7 +23,8 @@ class Outline:
     @classmethod
     def of(cls, system: System, policy: Policy, sandbox: bool, sudo: str) -> "Outline":
         taken = {*_JAILS_OWN, *(path.split("/")[1] for path in (*policy.mounts, *policy.system.files))}
-        taken |= {"home"} if sandbox else set()
+        if sandbox:
+            taken |= {"home"} if system.base.has_project else {"home", SANDBOX_FOLDER[1:]}
         links = tuple(sorted(link for link in system.links.items() if link[0] not in taken))
         folders, files = tuple(sorted(system.folders - taken)), tuple(sorted(system.files - taken))
         return cls(folders, files, links, sudo if system.layered else "")

@@ -27,6 +27,7 @@ _QUICK_RETRIES = {
     "npm_config_fetch_retry_maxtimeout": "500",
 }
 _STEER_ANY_START = ("LD_*", "PATH", "HOME", "OPENSSL_*", "GCONV_PATH", "LOCPATH")  # the loader's and libc's
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OURS = ("PATH", "HOME", "USER", "LOGNAME", "TERM", "TMPDIR")  # whatever an image's ENV says
 # A value of an image's that cannot lead into a workspace: a version, a checksum, a URL, or absolute paths outside one.
 _INERT = re.compile(
@@ -54,7 +55,7 @@ class Environment:
             "{home}": account.home,
         }
         images = {name: value for name, value in image.base.manifest.env.items() if name not in _OURS} if image else {}
-        system_path = _system_path(image.base.manifest.env.get("PATH")) if image else "/usr/local/bin:/usr/bin:/bin"
+        system_path = image.base.manifest.env.get("PATH") or _USUAL_PATH if image else "/usr/local/bin:/usr/bin:/bin"
         env = {
             "PATH": _search_path(language, installed, system_path),
             "HOME": account.home,
@@ -75,7 +76,10 @@ class Environment:
         if image:
             env |= {name: in_image(path) for name, path in _TRUST.items() if path == TRUSTED_CERTIFICATES}
             env |= {name: _joined(name, value, env) for name, value in images.items() if name not in language.env}
-            env |= {SYSTEM_PATH: system_path, "EMAIL": f"{account.name}@localhost"}  # git needs one to commit
+            env |= {
+                SYSTEM_PATH: ":".join(filter(_INERT.fullmatch, system_path.split(":"))),
+                "EMAIL": f"{account.name}@localhost",
+            }  # git needs one to commit
             env["PATH"] = f"{os.path.dirname(SUDO)}:" * image.layered + env["PATH"]
             trust = {name: in_image(path) for name, path in trust.items()}
         env |= trust
@@ -113,11 +117,6 @@ def _search_path(language: Language, installed: Iterable[Language], system_path:
     last = [path for path in folders if path.startswith("{home}") and path != "{home}/.local/bin"]
     first = [path for path in folders if path not in last]
     return ":".join(dict.fromkeys([*first, system_path, "{home}/node_modules/.bin", *last]))
-
-
-def _system_path(images: str | None) -> str:
-    folders = (images or "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").split(":")
-    return ":".join(folder for folder in folders if _INERT.fullmatch(folder) and folder.startswith("/"))
 
 
 def _joined(name: str, images: str, env: dict[str, str]) -> str:

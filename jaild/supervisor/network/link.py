@@ -76,11 +76,12 @@ class Link:
         if publish:
             self._relay.want()
 
-    def narrow(self, wanted: tuple[Rule, ...] | None) -> None:
-        """To those that the jail's policy includes; None is all of its own. Open connections are cut."""
-        rules = self._policy.network.rules()
+    def follow(self, policy: Policy, wanted: tuple[Rule, ...] | None) -> None:
+        """Allow those of `wanted` that `policy` includes, or for None all of its own. A change cuts connections."""
+        rules, before = policy.network.rules(), (self._allowed, self._policy.network)
         self._allowed = rules if wanted is None else tuple(w for w in wanted if any(r.includes(w) for r in rules))
-        if self._channel:
+        self._policy = policy
+        if self._channel and before != (self._allowed, policy.network):
             self._lose_relay()
 
     async def notes(self) -> list[str]:

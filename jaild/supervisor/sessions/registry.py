@@ -158,10 +158,16 @@ class Sessions:
         for each in [*self.live.values(), *self.stateless.values()]:
             if each.users or now - each.last_used <= (idle := each.policy.limits.idle):
                 continue
-            if isinstance(each, Session):
-                self.stop_soon(each, f"was stopped because its session had no call for {idle:g} s (idle).")
-            else:
+            if not isinstance(each, Session):
                 self._dismiss_soon(each.who)
+            elif not (each.workspace.is_sandbox and each.has_state()):  # a paused one keeps its processes
+                self.stop_soon(each, f"was stopped because its session had no call for {idle:g} s (idle).")
+
+    def stop_outgrown(self) -> None:
+        """After a reload. A layer is mounted once a session, so it takes a new session to move one to a new image."""
+        for session in list(self.live.values()):
+            if not (session.users or session.has_state()) and session.has_outgrown_its_image():
+                self.stop_soon(session)
 
     async def close(self, cause: str = "") -> None:
         self._closed = True

@@ -22,6 +22,7 @@ from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.worker import FileWorker
 from jaild.supervisor.sessions.writers import Claim, Writers
+from jaild.supervisor.storage import layer
 from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.outputs import OutputStore
@@ -138,6 +139,10 @@ class Session(Presence):
         """For a new sandbox, and so for each copy of it."""
         await in_thread((await self.mount()).write_record, _CHOSEN_IMAGE, name.encode())
 
+    async def pass_image_to(self, successor: Volume) -> None:
+        if self.workspace.is_sandbox and (chosen := await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE)):
+            await in_thread(successor.write_record, _CHOSEN_IMAGE, chosen)
+
     async def _current_system(self) -> System | None:
         chosen = await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE) if self.workspace.is_sandbox else b""
         if not (name := chosen.decode() or self.policy.system.image):
@@ -146,6 +151,17 @@ class Session(Presence):
         if self.policy.system.writable:
             return await self.systems.writable(base, await self.healthy_volume(), self._wipe)
         return await self.systems.read_only(base)
+
+    def has_outgrown_its_image(self) -> bool:
+        wanted = self._settings.bases.get(self.policy.system.image)
+        return bool(self.system and self.system.layered and wanted and wanted.digest != self.system.base.digest)
+
+    async def begin_reset(self) -> bool:
+        """Returns whether there is a layer. Any session that begins after this wipes it, before it runs anything."""
+        async with self._settling:
+            if found := await in_thread(layer.exists, volume := await self.healthy_volume()):
+                await in_thread(layer.disown, volume)
+        return found
 
     async def finish_reset(self) -> None:
         async with self._settling:

@@ -58,6 +58,8 @@ class Systems:
             self._note = _FULL
             return await self.read_only(base)
         if (own := self._layered.base).digest != base.digest:
+            if own.name != base.name and self._layer and await in_thread(self._layer.is_empty):
+                raise JaildError("conflict", "Nothing ran: the policy has a new image. Call stop_session, and retry.")
             if own.name != base.name:
                 raise _changed(own.name, base)
             self._note = (

@@ -11,7 +11,8 @@ from msgspec.structs import astuple
 
 from jaild.errors import JaildError, quote
 from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Place, Who, place_of
-from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, Terms, TokenInfo
+from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, TokenInfo
+from jaild.protocol.sandboxes import Terms
 from jaild.supervisor.base import uids
 from jaild.supervisor.storage.database import Database
 from jaild.supervisor.storage.schema import MIGRATIONS
@@ -19,6 +20,10 @@ from jaild.supervisor.storage.schema import MIGRATIONS
 _WHO = "WHERE tenant = ? AND user = ?"
 _WORKSPACES = "SELECT id, uid, created, name, image, sandbox IS NOT NULL FROM workspaces"
 _SANDBOXES = "SELECT tenant, user, name, created, sandbox FROM workspaces WHERE sandbox IS NOT NULL"
+_BY_SANDBOX = (
+    "SELECT name, json_extract(sandbox, '$.{}') FROM workspaces "
+    "WHERE sandbox IS NOT NULL AND json_extract(sandbox, '$.{}') "
+)
 _SNAPSHOTS = "SELECT image, name, created, workspace FROM snapshots"
 _TOKENS = "SELECT id, tenant, user, created, expires FROM tokens"
 
@@ -140,14 +145,13 @@ class Index:
     def _sandboxes(self, where: str, *values: str) -> list[Sandbox]:
         return [_sandbox(*row) for row in self._reader.execute(f"{_SANDBOXES} {where}", values)]
 
-    async def sandboxes(self) -> list[Sandbox]:
-        return await self._transaction(lambda index: [_sandbox(*row) for row in index.execute(_SANDBOXES)])
+    async def sandbox_ends(self) -> dict[str, float]:
+        """By name, for those that are not paused."""
+        query = _BY_SANDBOX.format("ends", "ends") + "IS NOT NULL"
+        return await self._transaction(lambda index: dict(index.execute(query)))
 
     async def sandbox_keys(self, account: str) -> dict[str, str]:
-        query = (
-            "SELECT name, json_extract(sandbox, '$.key') FROM workspaces "
-            "WHERE sandbox IS NOT NULL AND json_extract(sandbox, '$.account') = ?"
-        )
+        query = _BY_SANDBOX.format("key", "account") + "= ?"
         return await self._transaction(lambda index: dict(index.execute(query, (account,))))
 
     async def add_sandbox(self, main: Workspace, who: Who, name: str, terms: Terms, image: int | None) -> list[int]:
@@ -299,14 +303,11 @@ class Index:
             disabled = index.execute("SELECT tenant, user FROM disabled").fetchall()
             tokens = index.execute("SELECT id, sha256, tenant, user, created, expires FROM tokens").fetchall()
             saved = [SavedWorkspace(*row) for row in (*workspaces, *snapshots)]
-            terms = {(*row[:3], None): _sandbox(*row).terms for row in index.execute(_SANDBOXES)}
-            for each in saved:
-                each.sandbox = terms.get((each.tenant, each.user, each.name, each.snapshot))
             return Catalog(saved, disabled, [SavedToken(*row) for row in tokens])
 
         return await self._transaction(read)
 
-    async def restore(self, catalog: Catalog, numbers: list[int], replace: bool) -> list[int]:
+    async def restore(self, catalog: Catalog, numbers: list[int], terms: dict[int, Terms], replace: bool) -> list[int]:
         """Put the catalog in force, under reserved numbers."""
 
         def commit(index: Connection) -> list[int]:
@@ -318,7 +319,7 @@ class Index:
                 who = Who(saved.tenant, saved.user)
                 if saved.snapshot is None:
                     workspace = Workspace(number, saved.uid, saved.created, saved.name, number)
-                    _add_workspace(index, who, workspace, saved.sandbox)
+                    _add_workspace(index, who, workspace, terms.get(number))
                 else:
                     _add_snapshot(index, who, Snapshot(number, saved.snapshot, saved.created, saved.name))
             index.executemany("INSERT OR IGNORE INTO disabled VALUES (?, ?)", catalog.disabled)

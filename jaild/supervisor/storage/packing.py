@@ -1,4 +1,7 @@
-"""An image as a backup holds it: records of an offset (8 bytes), a length (4 bytes), both big-endian, and the data."""
+"""An image as a backup holds it: records of an offset (8 bytes), a length (4 bytes), both big-endian, and the data.
+
+A sandbox's terms come before them, as JSON. The catalog has to fit one frame, so they cannot be there.
+"""
 
 import errno
 import hashlib
@@ -17,8 +20,9 @@ _ZEROS = bytes(_GRAIN)
 _RECORD = struct.Struct(">QI")
 
 
-async def pack(image: Image, send: Callable[[bytes], Awaitable[None]]) -> PackedImage:
-    digest, length = hashlib.sha256(), 0
+async def pack(image: Image, send: Callable[[bytes], Awaitable[None]], preface: bytes = b"") -> PackedImage:
+    digest, length = hashlib.sha256(preface), len(preface)
+    await send(preface)
 
     def read() -> bytes:
         batch = bytearray()
@@ -37,12 +41,15 @@ async def pack(image: Image, send: Callable[[bytes], Awaitable[None]]) -> Packed
             length += len(data)
             await send(data)
         size = os.fstat(file.fileno()).st_size
-    return PackedImage(size=size, length=length, sha256=digest.hexdigest(), suspect=image.suspect)
+    return PackedImage(size=size, length=length, sha256=digest.hexdigest(), suspect=image.suspect, preface=len(preface))
 
 
-async def unpack(packed: PackedImage, receive: Callable[[int], Awaitable[bytes]], draft: Image) -> bool:
-    """Returns False unless exactly what `pack` made arrives."""
-    digest, left, buffer = hashlib.sha256(), packed.length, bytearray()
+async def unpack(packed: PackedImage, receive: Callable[[int], Awaitable[bytes]], draft: Image) -> bytes | None:
+    """Returns the preface, or None unless exactly what `pack` made arrives."""
+    preface = b""
+    while len(preface) < packed.preface and (data := await receive(packed.preface - len(preface))):
+        preface += data
+    digest, left, buffer = hashlib.sha256(preface), packed.length - len(preface), bytearray()
 
     def write(data: bytes) -> bool:
         digest.update(data)
@@ -61,6 +68,6 @@ async def unpack(packed: PackedImage, receive: Callable[[int], Awaitable[bytes]]
     draft.suspect = packed.suspect
     with open(os.open(draft.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.truncate(packed.size)
-        while left and (data := await receive(left)) and await in_thread(write, data):
+        while left > 0 and (data := await receive(left)) and await in_thread(write, data):
             left -= len(data)
-    return not left and digest.hexdigest() == packed.sha256
+    return preface if not left and digest.hexdigest() == packed.sha256 else None

@@ -10,7 +10,7 @@ from jaild.supervisor.sessions.flavor import Flavor
 from jaild.supervisor.sessions.presence import Presence
 from jaild.supervisor.sessions.session import Session
 from jaild.supervisor.sessions.standbys import Standbys
-from jaild.supervisor.sessions.writers import Need
+from jaild.supervisor.sessions.writers import Claim, Need
 from jaild.supervisor.storage.volume import Volume
 
 
@@ -54,7 +54,7 @@ class Leases:
             yield jail
 
     @asynccontextmanager
-    async def for_a_sandbox(self, session: Session) -> AsyncIterator[Jail]:
+    async def for_a_sandbox(self, session: Session) -> AsyncIterator[tuple[Jail, Claim]]:
         """As a job's, but its agent makes the file worker needless."""
         async with AsyncExitStack() as stack:
             with session.until_stopped():
@@ -66,7 +66,7 @@ class Leases:
             assert jail.link
             jail.link.start(session.workspace.id, ())
             self._admission.rest(ticket)
-            yield jail
+            yield jail, claim
 
     @asynccontextmanager
     async def for_a_cell(self, session: Session) -> AsyncIterator[None]:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,19 +14,52 @@ from jaild.errors import JaildError
 from jaild.policy.network import Rule
 from jaild.protocol import orders
 from jaild.protocol.identity import Who
-from jaild.protocol.results import Terms
+from jaild.protocol.sandboxes import Terms
 from jaild.supervisor.audit.log import Audit
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.jails.jail import Jail, Shortage, Unheard
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import Session
+from jaild.supervisor.sessions.writers import Claim, Need
 from jaild.supervisor.storage.index import Index, Sandbox, Snapshot, no_sandbox
 from jaild.supervisor.work.lease import Leases
 from jaild.supervisor.work.snapshots import Snapshots
 
 _START_SECONDS = 60
 _RETRY_SECONDS = 30
+_MAX_TOKENS = 16  # that share one key
+
+
+def new_key() -> str:
+    return secrets.token_hex(32)
+
+
+class _Live:
+    """A sandbox's jail. While it is paused, its session counts as idle, and it is last in turn for the disk."""
+
+    status = "running"
+
+    def __init__(self, session: Session, jail: Jail, claim: Claim, allow: tuple[str, ...] | None) -> None:
+        self.session, self.jail, self.allow, self._claim = session, jail, allow, claim
+        self._in_use = ExitStack()
+
+    def set_paused(self, paused: bool) -> None:
+        self._in_use.close()
+        if not paused:
+            self._in_use.enter_context(self.session.held())
+        self._claim.need = Need.IDLE if paused else Need.JOB
+        self.jail.pause(Shortage.REQUEST, paused)
+
+    def follow_policy(self) -> None:
+        """Unlike a job, it can be extended for ever, so a reload changes its network too."""
+        if self.jail.link:
+            self.jail.link.follow(
+                self.session.policy, None if self.allow is None else tuple(map(Rule.parse, self.allow))
+            )
+
+    def release(self) -> None:
+        self._in_use.close()
 
 
 class Sandboxes:
@@ -44,13 +77,21 @@ class Sandboxes:
     ) -> None:
         self._settings, self._index, self._sessions, self._leases = settings, index, sessions, leases
         self._snapshots, self._audit, self._nursery = snapshots, audit, nursery
-        self._jails: dict[str, Jail] = {}
+        self._live: dict[str, _Live] = {}
         self._due: dict[str, float] = {}  # when to look at each again
         self._turns: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
+        settings.after_reload.append(self._follow_policies)
+
+    def _follow_policies(self) -> None:
+        for live in self._live.values():
+            live.follow_policy()
+
+    def _alive(self, name: str) -> _Live | None:
+        live = self._live.get(name)
+        return live if live and not (live.jail.ended_by or live.jail.control.hung_up()) else None
 
     def jail_of(self, name: str) -> Jail | None:
-        jail = self._jails.get(name)
-        return jail if jail and not (jail.ended_by or jail.control.hung_up()) else None
+        return live.jail if (live := self._alive(name)) else None
 
     def require(self, who: Who, name: str) -> Sandbox:
         if (sandbox := self._index.find_sandbox(name)) and sandbox.who == who:
@@ -75,17 +116,33 @@ class Sandboxes:
 
     async def running(self, who: Who, name: str) -> Jail:
         async with self._turn(who, name) as sandbox:
-            if sandbox.terms.ends is None:
-                if not sandbox.terms.wake:
-                    raise JaildError("conflict", "The sandbox is paused. Connect to it, which resumes it.")
-                sandbox = await self._change(sandbox, ends=time.time() + sandbox.terms.seconds)
-                self._audit.record("sandbox_wake", who, workspace=name)
-            return await self._run(sandbox)
+            if sandbox.terms.ends is not None:
+                return (await self._run(sandbox)).jail
+            if not sandbox.terms.wake:
+                raise JaildError("conflict", "The sandbox is paused. Connect to it, which resumes it.")
+            jail = await self._wake(sandbox, ends=time.time() + sandbox.terms.seconds)
+            self._audit.record("sandbox_wake", who, workspace=name)
+            return jail
 
     async def resume(self, who: Who, name: str, seconds: float, shorten: bool, account: str, token: str | None) -> None:
         async with self._turn(who, name) as sandbox:
+            key, tokens = sandbox.terms.key, tuple(dict.fromkeys(filter(None, (token, *sandbox.terms.tokens))))
+            if len(tokens) > _MAX_TOKENS or not all(map(self._index.is_valid, tokens)):
+                key, tokens = new_key(), tokens[: bool(token)]
             ends = max(time.time() + seconds, 0 if shorten else sandbox.terms.ends or 0)
-            await self._run(await self._change(sandbox, ends=ends, seconds=seconds, account=account, token=token))
+            changes = {"ends": ends, "seconds": seconds, "account": account, "key": key, "tokens": tokens}
+            if sandbox.terms.ends is None:
+                await self._wake(sandbox, **changes)
+            else:
+                await self._run(await self._change(sandbox, **changes))
+
+    async def _wake(self, sandbox: Sandbox, **changes: Any) -> Jail:
+        """Its clock starts only once it runs, so a refusal cannot lead to its deletion."""
+        live = await self._run(sandbox)
+        await self._change(sandbox, **changes)
+        if self._alive(sandbox.name) is live:
+            live.set_paused(False)
+        return live.jail
 
     async def pause(self, who: Who, name: str, keep_processes: bool) -> bool:
         async with self._turn(who, name) as sandbox:
@@ -96,12 +153,13 @@ class Sandboxes:
     async def narrow(self, who: Who, name: str, allow: tuple[str, ...] | None) -> None:
         async with self._turn(who, name) as sandbox:
             await self._change(sandbox, allow=allow)
-            if (jail := self.jail_of(name)) and jail.link:
-                jail.link.narrow(_rules(allow))
+            if live := self._alive(name):
+                live.allow = allow
+                live.follow_policy()
 
     async def recall(self) -> None:
         """At the start, and after a restore."""
-        self._due = {each.name: each.terms.ends for each in await self._index.sandboxes() if each.terms.ends}
+        self._due = await self._index.sandbox_ends()
 
     async def expire(self) -> None:
         now = time.time()
@@ -143,27 +201,31 @@ class Sandboxes:
         with trio.CancelScope(shield=True):
             if not keep_processes:
                 await self._sessions.stop(sandbox.who, sandbox.name)
-            elif (jail := self.jail_of(sandbox.name)) and (session := self._sessions.find(sandbox.who, sandbox.name)):
-                jail.pause(Shortage.REQUEST)
-                with session.held():
-                    await in_thread((await session.healthy_volume()).sync)
+            elif live := self._alive(sandbox.name):
+                live.set_paused(True)
+                with live.session.held():
+                    await in_thread((await live.session.healthy_volume()).sync)
 
-    async def _run(self, sandbox: Sandbox) -> Jail:
-        if jail := self.jail_of(sandbox.name):
-            jail.pause(Shortage.REQUEST, False)
-            return jail
+    async def _run(self, sandbox: Sandbox) -> _Live:
+        """Its jail, which is as paused as its terms say."""
+        if live := self._alive(sandbox.name):
+            await live.session.healthy_volume()
+            if Shortage.DISK in live.jail.pauses:
+                with live.session.held():
+                    async with live.session.writing():  # its turn at the disk, or the reason why it has none
+                        pass
+        if live := self._alive(sandbox.name):
+            return live
         await self._settings.notice_new_toolchains()
         session = await self._sessions.get(sandbox.who, sandbox.name)
         with session.held():
-            started: Jail = await self._nursery.start(self._live, session, sandbox)
+            started: _Live = await self._nursery.start(self._keep, session, sandbox)
         return started
 
-    async def _live(self, session: Session, sandbox: Sandbox, task_status: trio.TaskStatus[Jail]) -> None:
+    async def _keep(self, session: Session, sandbox: Sandbox, task_status: trio.TaskStatus[_Live]) -> None:
         async with AsyncExitStack() as stack:
-            stack.enter_context(session.held())
-            jail = await stack.enter_async_context(self._leases.for_a_sandbox(session))
-            assert jail.link
-            jail.link.narrow(_rules(sandbox.terms.allow))
+            stack.enter_context(session.held(in_use=False))
+            jail, claim = await stack.enter_async_context(self._leases.for_a_sandbox(session))
             report = None
             with trio.move_on_after(_START_SECONDS):
                 await jail.tell(self._order(session))
@@ -171,12 +233,21 @@ class Sandboxes:
             if not isinstance(report, orders.Ready):
                 session.require_running()
                 raise JaildError("sandbox_error", "The sandbox's agent did not start. Try again.")
-            self._jails[sandbox.name] = jail
-            task_status.started(jail)
+            live = self._live[sandbox.name] = session.residents[jail.name] = _Live(
+                session, jail, claim, sandbox.terms.allow
+            )
+            stack.callback(self._forget, sandbox, live)
+            live.follow_policy()
+            live.set_paused(sandbox.terms.ends is None)
+            task_status.started(live)
             await contained(jail.watch, Unheard())
-            if self._jails.get(sandbox.name) is jail:
-                del self._jails[sandbox.name]
-            self._audit.record("sandbox_stop", sandbox.who, workspace=sandbox.name, status=jail.ended_by or "error")
+
+    def _forget(self, sandbox: Sandbox, live: _Live) -> None:
+        live.release()
+        del live.session.residents[live.jail.name]
+        if self._live.get(sandbox.name) is live:
+            del self._live[sandbox.name]
+        self._audit.record("sandbox_stop", sandbox.who, workspace=sandbox.name, status=live.jail.ended_by or "error")
 
     def _order(self, session: Session) -> orders.Serve:
         languages = self._settings.languages
@@ -185,7 +256,3 @@ class Sandboxes:
         interpreters = {each.language.name: orders.Interpreter(each.context, each.variables) for each in live}
         shell = session.environment(languages.shell).variables
         return orders.Serve({name: value for name, value in shell.items() if name != "BASH_ENV"}, interpreters)
-
-
-def _rules(allow: tuple[str, ...] | None) -> tuple[Rule, ...] | None:
-    return None if allow is None else tuple(map(Rule.parse, allow))

@@ -14,7 +14,8 @@ import trio
 from jaild.errors import JaildError, quote
 from jaild.policy.sizes import Size
 from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Who, check_label
-from jaild.protocol.results import SnapshotInfo, Terms
+from jaild.protocol.results import SnapshotInfo
+from jaild.protocol.sandboxes import Terms
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.sessions.session import ABORTED, Session

@@ -70,6 +70,7 @@ class Transfers:
                     leaving = 0 if root else min(quota, BURST)  # a stalled import must not stop others from writing
                     draft = await drafts.enter_async_context(self._images.blank(workspace.image, quota, leaving))
                     async with self._images.mounted(draft, workspace.uid) as volume:
+                        await session.pass_image_to(volume)
                         yield volume
 
                 async with self._leases.for_a_transfer(session, "import", blank(), root=root) as jail:

@@ -7,7 +7,7 @@ import pytest
 from jaild.client import SyncClient
 from jaild.policy.load import load_policy
 from tests.images import busybox_layer, entry, folder, layer, link, write_image
-from tests.supervisor.helpers import SMALL, refused
+from tests.supervisor.helpers import SMALL, refused, tar_of
 from tests.support import Host, new_user, until
 
 
@@ -110,6 +110,7 @@ def test_an_images_links_lead_root_nowhere(images, tmp_path, name):
         *(link(file, str(canary / "secret")) for file in files),
         entry("start.sh", b"echo top\n"),
         folder("app"),
+        folder("workspace"),
     )
     write_image(tmp_path / "oci", busybox_layer(), hostile)
     images.pull(f"oci:{tmp_path}/oci:latest", "links")
@@ -123,13 +124,14 @@ def test_an_images_links_lead_root_nowhere(images, tmp_path, name):
             script = "sh /start.sh; cat /data/x/f; grep -rs host.s /etc /loose/ /opt/ /home/; ls -d /app /proc/self"
             assert client.run(script, user=name).stdout.text == "top\nshared\n/app\n/proc/self\n"
             sandbox = client.create_sandbox(60, user=name)
-            assert client.run("pwd", user=name, workspace=sandbox.name).stdout.text == "/home/user\n"
+            assert client.run(": >/workspace/a && pwd", user=name, workspace=sandbox.name).stdout.text == "/home/user\n"
     assert [path.name for path in canary.iterdir()] == ["secret"] and (canary / "secret").read_text() == "the host's"
 
 
 def test_a_sandbox_and_its_copies_keep_the_image_that_it_chose(debian, name):
     with SyncClient(debian.socket) as client:
         chosen = client.create_sandbox(60, user=name, image="busybox")
+        client.import_workspace([tar_of(("a", b""))], user=name, workspace=chosen.name, replace=True)
         client.create_snapshot("s", user=name, workspace=chosen.name)
         made = [chosen, client.create_sandbox(60, user=name, snapshot="s"), client.create_sandbox(60, user=name)]
         seen = [client.run("echo $IMAGE $(id -un)", user=name, workspace=each.name).stdout.text for each in made]

@@ -1,10 +1,12 @@
 """A workspace's own layer over an image: sudo, apt-get, and what becomes of the layer."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from jaild.client import SyncClient
+from jaild.protocol import operations as op
 from tests.images import Store, busybox_layer, entry, layer, write_image
 from tests.supervisor.helpers import SMALL, refused, tar_of
 from tests.supervisor.owner import Owner
@@ -142,6 +144,17 @@ def test_a_guest_that_wrecks_its_system_harms_only_itself(debian, owner, images,
     assert os.listdir(canary) == ["f"] and sorted(os.listdir(images.root("debian") / "usr/bin")) == before
 
 
+def test_a_reset_that_meets_other_calls_still_resets(owner):
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(8):
+            owner.sh("touch /opt/f")
+            owner.ask(op.StopSession)
+            other = pool.submit(owner.run, "true")
+            reset(owner)
+            other.result()
+            assert owner.sh("ls /opt") == ""
+
+
 def test_an_import_drops_a_layer_only_when_told_to(debian, owner):
     owner.sh("touch /opt/mine")
     with SyncClient(debian.socket) as client, refused("conflict", "not empty"):
@@ -181,16 +194,17 @@ def test_a_layer_is_never_put_on_another_image(tmp_path):
         pull("one", "old")
         assert changed.sh("cat /etc/mine") == "kept\n"
 
-        pull("two", "other")
-        use(policy("other"))
+        pull("three", "other")
+        host.policy.write_text(policy("other"))
+        client.reload()
         with refused("conflict", "made from the image 'base', and its image is now 'other'"):
             changed.run("true")
-        assert client.read_file("file", user=changed.user).data == b"file\n" and untouched.sh("cat /v") == "two"
+        assert client.read_file("file", user=changed.user).data == b"file\n" and untouched.sh("cat /v") == "three"
         use(f'{SMALL}[system]\nimage = "base"')
         assert changed.sh("cat /v; cat /etc/mine || :") == "two"
         use(policy("other"))
         reset(changed)
-        assert changed.sh("cat /v file; cat /etc/mine || :") == "twofile\n"
+        assert changed.sh("cat /v file; cat /etc/mine || :") == "threefile\n"
 
 
 def test_doctor_proves_the_image_and_the_writable_system(images):

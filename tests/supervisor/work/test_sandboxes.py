@@ -1,5 +1,6 @@
 """A sandbox's lifetime, key and limits. What happens inside one is tested through E2B's SDKs."""
 
+import socket
 import time
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import pytest
 
 from jaild.client import SyncClient
 from jaild.protocol import sandboxes as op
+from tests.security.harness import request_frame
 from tests.supervisor.helpers import SMALL, ask, refused
 from tests.support import Host, is_running, new_user, until
 
+NOTE = bytes(range(256)) * 512
 POLICY = f'{SMALL}sandboxes = 3\nworkspaces = 1\n[network]\nallow = ["*.example.test:443", "one.test:80"]\n'
 
 
@@ -72,17 +75,19 @@ def test_keys_are_listed_only_to_the_account_that_has_seen_them(own, api, name):
     assert ask(own, op.ListSandboxKeys(), uid=65534)[0] == {}
 
 
-def test_a_key_lasts_only_while_its_token_and_its_user_do(api, name):
-    first, second = (api.with_token(api.create_token(user=name)) for _ in range(2))
+def test_a_key_lasts_only_while_its_tokens_and_its_user_do(api, name):
+    first, second, third = (api.with_token(api.create_token(user=name)) for _ in range(3))
     sandbox = first.create_sandbox(60)
+    assert second.resume_sandbox(sandbox.name, 60).key == sandbox.key
+    assert [each.key for each in third.sandboxes()] == [""]
     api.revoke_token(next(each.id for each in api.tokens() if each.user == name))
+    renewed = second.resume_sandbox(sandbox.name, 60)
     with refused("not_found"):
         reach(api, sandbox)
-    second.resume_sandbox(sandbox.name, 60)
-    assert reach(api, sandbox).boot == sandbox.boot
+    assert reach(api, renewed).boot == sandbox.boot
     api.disable_user(name)
     with refused("not_allowed", "disabled"):
-        reach(api, sandbox)
+        reach(api, renewed)
     assert not jail_of(api, sandbox)
 
 
@@ -155,9 +160,10 @@ def test_a_copy_has_both_folders_under_a_uid_of_its_own(api, name):
 
 def test_files_and_time_outs_outlive_a_crash_and_travel_in_a_backup(tmp_path, name):
     with Host(SMALL) as first, SyncClient(first.socket) as api:
-        lasting, doomed = api.create_sandbox(600, user=name, note=b"n"), api.create_sandbox(600, user=name)
+        lasting, doomed = api.create_sandbox(600, user=name, note=NOTE), api.create_sandbox(600, user=name)
         api.write_file("a", "kept", user=name, workspace=lasting.name)
         assert first.cli("backup", tmp_path / "backup").returncode == 0
+        assert (tmp_path / "backup/manifest.json").stat().st_size < 4096  # which must fit one frame
         api.resume_sandbox(doomed.name, 1, user=name, shorten=True)
         first.kill()
         first.start()
@@ -166,5 +172,33 @@ def test_files_and_time_outs_outlive_a_crash_and_travel_in_a_backup(tmp_path, na
         assert first.cli("restore", tmp_path / "backup", "--replace").returncode == 0
         assert [each.name for each in api.sandboxes(user=name)] == [lasting.name, doomed.name]
         assert (
-            reach(api, lasting).note == b"n" and api.read_file("a", user=name, workspace=lasting.name).data == b"kept"
+            reach(api, lasting).note == NOTE and api.read_file("a", user=name, workspace=lasting.name).data == b"kept"
         )
+
+
+def test_a_paused_sandbox_gives_way_last_and_a_refused_resume_costs_it_nothing(name):
+    with Host(f"{SMALL}idle = 0.2", "[host]\nsessions = 1") as host, SyncClient(host.socket) as api:
+        sandbox = api.create_sandbox(60, user=name)
+        api.write_file("a", "kept", user=name, workspace=sandbox.name)
+        api.pause_sandbox(sandbox.name, user=name)
+        time.sleep(1.5)
+        assert api.sandbox(sandbox.name, user=name).boot == sandbox.boot
+        job = api.start_job("sleep 60", user="other")
+        with refused("busy", "sessions"):
+            api.resume_sandbox(sandbox.name, 0.1, user=name)
+        time.sleep(0.6)
+        api.stop_job(job.id, user="other")
+        assert api.resume_sandbox(sandbox.name, 60, user=name).boot != sandbox.boot
+        assert api.read_file("a", user=name, workspace=sandbox.name).data == b"kept"
+
+
+def test_a_caller_that_hangs_up_while_a_sandbox_starts_leaves_it_usable(own, api, name):
+    sandbox = api.create_sandbox(60, user=name)
+    request = request_frame(op.ResumeSandbox(user=name, name=sandbox.name, seconds=60))
+    for delay in range(0, 60, 4):
+        api.pause_sandbox(sandbox.name, user=name, keep_processes=False)
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(own.socket)
+            connection.sendall(request)
+            time.sleep(delay / 1000)
+        assert reach(api, api.resume_sandbox(sandbox.name, 60, user=name)).ends

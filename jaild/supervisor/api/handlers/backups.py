@@ -2,6 +2,8 @@
 
 from contextlib import AsyncExitStack
 
+import msgspec
+
 from jaild.errors import JaildError
 from jaild.protocol.identity import Who
 from jaild.protocol.operations import BackUpImage, BackUpIndex
@@ -32,11 +34,12 @@ async def send_image(call: Call, operation: BackUpImage) -> PackedImage | None:
                 return await pack(service.images.at(snapshot.image), call.client.send)
         if not (names := [each.name for each in service.index.workspaces_of(who) if each.uid == operation.uid]):
             return None
-        entry["workspace"] = names[0]
+        entry["workspace"], sandbox = names[0], service.index.find_sandbox(names[0])
+        terms = msgspec.json.encode(sandbox.terms) if sandbox and sandbox.who == who else b""
         async with AsyncExitStack() as stack:
             async with service.images.copying:
                 image = await _still_image(stack, service, who, names[0], operation.uid)
-            return await pack(image, call.client.send) if image else None
+            return await pack(image, call.client.send, terms) if image else None
 
 
 async def _still_image(stack: AsyncExitStack, service: Service, who: Who, name: str, uid: int) -> Image | None:

@@ -7,6 +7,7 @@ from jaild.errors import JaildError, quote
 from jaild.protocol.identity import MAIN, check_label, check_name
 from jaild.protocol.operations import Restore
 from jaild.protocol.results import Catalog
+from jaild.protocol.sandboxes import Terms
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers.backups import require_whole_service
 from jaild.supervisor.base.tasks import in_thread
@@ -23,12 +24,15 @@ async def restore(call: Call, operation: Restore) -> None:
         _check(service, catalog)
         await _require_vacancy(service, operation)
         unwanted = numbers = await service.index.reserve(count)
+        terms: dict[int, Terms] = {}
         try:
             for number, saved in zip(numbers, catalog.workspaces, strict=True):
                 if saved.image:
                     async with service.images.draft(saved.image.length) as draft:
-                        if not await unpack(saved.image, call.client.receive, draft):
+                        if (preface := await unpack(saved.image, call.client.receive, draft)) is None:
                             raise _damaged(f"the image of {quote(saved.user)} does not match its checksum")
+                        if preface:
+                            terms[number] = _terms(preface)
                         await service.images.replace(number, draft)
             if await call.client.receive(1):
                 raise _damaged("it holds more data than its manifest lists")
@@ -36,11 +40,18 @@ async def restore(call: Call, operation: Restore) -> None:
                 await _require_vacancy(service, operation)  # again, as someone may have begun work meanwhile
                 await service.sessions.stop_all()
                 await _require_vacancy(service, operation)
-                unwanted = await service.index.restore(catalog, numbers, operation.replace)
+                unwanted = await service.index.restore(catalog, numbers, terms, operation.replace)
                 await service.sandboxes.recall()
         finally:
             with trio.CancelScope(shield=True):
                 await delete_discarded(service.index, service.images, service.outputs, unwanted)
+
+
+def _terms(preface: bytes) -> Terms:
+    try:
+        return msgspec.json.decode(preface, type=Terms)
+    except (msgspec.DecodeError, UnicodeError):
+        raise _damaged("a sandbox's terms cannot be read") from None
 
 
 def _check(service: Service, catalog: Catalog) -> None:

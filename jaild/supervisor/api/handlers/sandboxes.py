@@ -1,6 +1,5 @@
 """Sandboxes. One is killed by deleting its workspace."""
 
-import secrets
 import time
 from contextlib import suppress
 
@@ -12,12 +11,12 @@ from jaild.policy.network import Rule
 from jaild.protocol import sandboxes as op
 from jaild.protocol.identity import Who
 from jaild.protocol.orders import AGENT_PORT
-from jaild.protocol.results import Terms
-from jaild.protocol.sandboxes import SandboxInfo
-from jaild.supervisor.api.call import Call, Service
+from jaild.protocol.sandboxes import SandboxInfo, Terms
+from jaild.supervisor.api.call import Call
 from jaild.supervisor.api.handlers import ports
 from jaild.supervisor.storage.images import explained
 from jaild.supervisor.storage.index import Sandbox, Snapshot
+from jaild.supervisor.work.sandboxes import new_key
 
 
 async def create(call: Call, operation: op.CreateSandbox) -> SandboxInfo:
@@ -36,9 +35,9 @@ async def create(call: Call, operation: op.CreateSandbox) -> SandboxInfo:
         elif operation.copy_of is not None:
             source = service.sandboxes.require(who, operation.copy_of).name
         terms = Terms(
-            key=secrets.token_hex(32),
+            key=new_key(),
             account=call.caller.account,
-            token=call.caller.token_id,
+            tokens=(token,) if (token := call.caller.token_id) else (),
             seconds=operation.seconds,
             ends=time.time() + operation.seconds,
             pause_at_end=operation.pause_at_end,
@@ -47,7 +46,7 @@ async def create(call: Call, operation: op.CreateSandbox) -> SandboxInfo:
             note=operation.note,
         )
         entry["workspace"] = name = await service.sandboxes.create(who, terms, source, operation.image)
-        return _describe(service, service.sandboxes.require(who, name))
+        return _describe(call, service.sandboxes.require(who, name))
 
 
 def _check_lifetime(seconds: float, policy: Policy) -> None:
@@ -71,8 +70,8 @@ def _check_hosts(allow: tuple[str, ...] | None, policy: Policy) -> None:
 async def list_own(call: Call, operation: op.ListSandboxes) -> list[SandboxInfo]:
     service, who = call.service, call.caller.who(operation)
     if operation.name is None:
-        return [_describe(service, each) for each in service.index.sandboxes_of(who)]
-    info = _describe(service, service.sandboxes.require(who, operation.name))
+        return [_describe(call, each) for each in service.index.sandboxes_of(who)]
+    info = _describe(call, service.sandboxes.require(who, operation.name))
     session = service.sessions.find(who, info.name)
     with suppress(OSError):  # it is ending
         if (jail := service.sandboxes.jail_of(info.name)) and session and session.volume:
@@ -87,7 +86,7 @@ async def resume(call: Call, operation: op.ResumeSandbox) -> SandboxInfo:
         service.sandboxes.require(who, name)
         _check_lifetime(operation.seconds, service.settings.config.policy_for(*who))
         await service.sandboxes.resume(who, name, operation.seconds, operation.shorten, caller.account, caller.token_id)
-        return _describe(service, service.sandboxes.require(who, name))
+        return _describe(call, service.sandboxes.require(who, name))
 
 
 async def pause(call: Call, operation: op.PauseSandbox) -> bool:
@@ -110,7 +109,7 @@ async def list_keys(call: Call, operation: op.ListSandboxKeys) -> dict[str, str]
 
 
 async def find(call: Call, operation: op.FindSandbox) -> SandboxInfo:
-    return _describe(call.service, call.service.sandboxes.require(_holder(call), operation.name))
+    return _describe(call, call.service.sandboxes.require(_holder(call), operation.name))
 
 
 async def connect(call: Call, operation: op.ConnectSandbox) -> None:
@@ -118,7 +117,7 @@ async def connect(call: Call, operation: op.ConnectSandbox) -> None:
     details = {"workspace": name, "port": port, "purpose": operation.purpose, "sha256": operation.sha256}
     with call.trail.audited("sandbox_connect", who, **details):
         jail = await service.sandboxes.running(who, name)
-        info = _describe(service, service.sandboxes.require(who, name))
+        info = _describe(call, service.sandboxes.require(who, name))
         if not (found := await ports.dial([jail], port)):
             raise JaildError("unavailable", f"Nothing listens on port {port} in the sandbox. Start a server there.")
     await ports.hand_over(call, found[1], msgspec.msgpack.encode(info))
@@ -129,14 +128,15 @@ def _holder(call: Call) -> Who:
     return Who(call.caller.tenant, call.caller.pinned)
 
 
-def _describe(service: Service, sandbox: Sandbox) -> SandboxInfo:
+def _describe(call: Call, sandbox: Sandbox) -> SandboxInfo:
+    service = call.service
     terms, jail = sandbox.terms, service.sandboxes.jail_of(sandbox.name)
     policy, session = service.settings.config.policy_for(*sandbox.who), service.sessions.find(sandbox.who, sandbox.name)
     return SandboxInfo(
         name=sandbox.name,
         tenant=sandbox.who.tenant,
         user=sandbox.who.user,
-        key=terms.key,
+        key=terms.key if call.caller.token_id in (None, *terms.tokens) else "",
         note=terms.note,
         created=sandbox.created,
         ends=terms.ends,

@@ -11,10 +11,8 @@ from jaild.protocol.identity import MAIN, Who, home_of
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
 from jaild.protocol.results import JailInfo, NamedWorkspace, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
-from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.registry import Sessions
-from jaild.supervisor.storage import layer
 from jaild.supervisor.storage.images import explained
 from jaild.supervisor.work.job import Job, jobs_of
 
@@ -75,12 +73,10 @@ async def stop(call: Call, operation: StopSession) -> Stopped:
 
 
 async def _reset_system(sessions: Sessions, who: Who, name: str | None) -> None:
-    """Any session that begins once the layer is disowned wipes it, before it runs anything."""
     with trio.CancelScope(shield=True):
         with (session := await sessions.get(who, name)).held():
-            if not await in_thread(layer.exists, volume := await session.healthy_volume()):
+            if not await session.begin_reset():
                 return
-            await in_thread(layer.disown, volume)
         await sessions.stop(who, name)
     with (session := await sessions.get(who, name)).held():
         await session.finish_reset()
