@@ -343,3 +343,16 @@ def test_a_secret_goes_through_the_companys_proxy_to_one_level_of_a_wildcard(ser
 secrets.TOKEN = {{ file = "{write_secret(tmp_path / "key", KEY)}", hosts = ["*.api.test:443"] }}
 network = {{ allow = ["*.test:443"], ca_bundle = "{certificate}", proxy = "http://me:pw@127.0.0.1:{proxy.port}" }}""")
         mcp.sh(f"{CURL} https://{names[0]}/check https://{names[1]}/check").prints("yes\nno\n")
+
+
+def test_a_connection_that_the_server_closes_ends_with_close_notify(service, server):
+    program = f"""
+import socket, ssl
+context = ssl.create_default_context()
+context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+plain = socket.create_connection(("api.test", {server.port}), 20)
+with context.wrap_socket(plain, server_hostname="api.test", suppress_ragged_eofs=False) as tls:
+    tls.sendall(b"GET / HTTP/1.1\\r\\nHost: api.test:{server.port}\\r\\nConnection: close\\r\\n\\r\\n")
+    print(tls.makefile("rb").read()[:8])
+"""
+    service.mcp.python(program).prints("b'HTTP/1.1'\n")

@@ -122,6 +122,8 @@ async def _end_cleanly(stream: trio.SSLStream[trio.SocketStream], guest: SocketT
     """Closing with a request's body unread would reset the connection, and could cost the guest its response."""
     pump.end_cleanly(guest)
     with trio.move_on_after(_LINGER_SECONDS), suppress(OSError, *BROKEN), guest.dup() as same:
+        with suppress(*BROKEN):
+            await stream.unwrap()  # sends close_notify, without which OpenSSL 3 calls the end an error
         await stream.aclose()
         same.shutdown(socket.SHUT_WR)
         while await same.recv(1 << 16):
