@@ -11,6 +11,7 @@ from jaild.frontend.http.refusals import HttpError
 
 MIN_BYTES_PER_SECOND = 4096
 _LINGER_SECONDS = 5
+_HEAD_SECONDS = 5
 
 
 class Exchange:
@@ -59,7 +60,11 @@ class Exchange:
                 await self._send({**message, "more_body": True})
                 await self.request.state.end_body()
                 return
-        await self._send(message)
+        if message["type"] == "http.response.start":  # cancelled there, hypercorn would try to begin another
+            with trio.move_on_after(_HEAD_SECONDS, shield=True):
+                await self._send(message)
+        else:
+            await self._send(message)
 
     async def respond(self, response: ASGIApp) -> None:
         await response(self.request.scope, self.receive, self.send)

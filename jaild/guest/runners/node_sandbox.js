@@ -8,6 +8,7 @@ const process = require('process');
 const util = require('util');
 
 const RESULTS = 4;
+const MAX_VALUE = 16 << 20; // a larger one is given only as text
 const FORMATS = {
   'text/plain': 'text', 'text/html': 'html', 'text/markdown': 'markdown', 'text/latex': 'latex', 'image/svg+xml': 'svg',
   'image/png': 'png', 'image/jpeg': 'jpeg', 'application/pdf': 'pdf', 'application/javascript': 'javascript',
@@ -27,7 +28,7 @@ function send(record) {
 function isData(value) {
   const plain = typeof value === 'object' && value && [null, Object.prototype].includes(Object.getPrototypeOf(value));
   try {
-    return (plain || Array.isArray(value)) && Boolean(stringify(value));
+    return (plain || Array.isArray(value)) && stringify(value).length <= MAX_VALUE;
   } catch { // a cycle, or a BigInt
     return false;
   }
@@ -83,6 +84,14 @@ exports.withoutTypes = (source, file) => {
     throw Object.assign(new SyntaxError(text.split('\n')[0]), { [util.inspect.custom]: () => `SyntaxError: ${text}` });
   }
   if (done.error.code !== 'ENOENT') throw done.error;
-  if (Module.stripTypeScriptTypes) return Module.stripTypeScriptTypes(source);
-  throw new Error('TypeScript needs Node 22.13, or esbuild on PATH. Run `npm install -g esbuild`, or ask the operator.');
+  if (!Module.stripTypeScriptTypes) {
+    throw new Error('TypeScript needs Node 22.13, or esbuild. Run `npm install -g esbuild`, or ask the operator.');
+  }
+  const { emitWarning } = process;
+  process.emitWarning = () => {}; // that this is experimental, which is not the cell's doing
+  try {
+    return Module.stripTypeScriptTypes(source);
+  } finally {
+    process.emitWarning = emitWarning;
+  }
 };

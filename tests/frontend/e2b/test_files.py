@@ -1,5 +1,6 @@
 """A sandbox's files, through the real SDKs."""
 
+import subprocess
 from urllib.parse import urlsplit
 
 from tests.frontend.http.service import Reply
@@ -30,7 +31,8 @@ def test_files_are_written_and_read_in_every_form(sdk):
 
         with raises(e2b.FileNotFoundException, "/home/user/missing"):
             await box.files.read("missing")
-        for path, words in {"a": "is a directory", "fifo": "FIFO", "/dev/zero": "device", "script/x": "directory"}.items():
+        unfit = {"a": "is a directory", "fifo": "FIFO", "/dev/zero": "device", "script/x": "directory"}
+        for path, words in unfit.items():
             with raises(e2b.InvalidArgumentException, words):
                 await box.files.read(path)
             with raises(e2b.InvalidArgumentException, words):
@@ -148,6 +150,23 @@ def test_an_upload_that_does_not_fit_leaves_the_old_file(newest):
         assert [each.name for each in await box.files.list("~")] == ["ballast", "file"]
         """
     )
+
+
+def test_an_acknowledged_change_survives_a_power_cut(newest, host, tmp_path):
+    """A copy of the mounted image holds only what had reached the disk."""
+    others = set(host.state.glob("workspaces/*.img"))
+    newest(
+        r"""
+        box = await Sandbox.create()
+        await box.files.write("new/file", "written")
+        await box.files.rename("new/file", "other/moved")
+        """
+    )
+    (image,) = set(host.state.glob("workspaces/*.img")) - others
+    subprocess.run(["cp", "--sparse=always", image, cut := tmp_path / "cut.img"], check=True)
+    subprocess.run(["e2fsck", "-p", cut], capture_output=True)
+    read = subprocess.run(["debugfs", "-R", "cat home/other/moved", cut], capture_output=True, text=True)
+    assert read.stdout == "written", read.stderr
 
 
 def test_a_signed_url_allows_one_thing_until_it_expires(sdk, api):

@@ -6,7 +6,7 @@ import pytest
 def test_python_keeps_its_state_and_tells_output_values_and_errors_apart(sdk):
     sdk(
         r"""
-        box, heard = await Interpreter.create(envs={"A": "sandbox's"}), []
+        box, heard = await Interpreter.create(envs={"A": "sandbox's", "PYTHONPATH": "/workspace"}), []
         run = await box.run_code("import os, sys\nx = 41\nprint('a', 1)\nprint('é\\u2028', file=sys.stderr)\nx + 1")
         assert (run.text, run.logs.stdout, run.logs.stderr, run.error) == ("42", ["a 1\n"], ["é\u2028\n"], None)
         assert (run.execution_count, (await box.run_code("x")).execution_count) == (1, 2)
@@ -23,6 +23,7 @@ def test_python_keeps_its_state_and_tells_output_values_and_errors_apart(sdk):
         assert (await box.run_code(both, envs={"A": "cell's", "B": "b=\n"})).text == "cell's, b=\n"
         assert (await box.run_code(both)).text == "sandbox's, none"
         assert (await box.run_code("!echo {x} >shared; pwd")).logs.stdout == ["/home/user\n"]
+        assert (await box.run_code("!false")).error is None
         assert await box.files.read("shared") == "41\n"
         assert (await box.run_code("import asyncio\nawait asyncio.sleep(0, x)")).text == "41"
         """
@@ -83,6 +84,9 @@ def test_results_come_in_every_format(newest):
 
         run = await box.run_code("display('x' * (25 << 20)); 'after'")
         assert (run.text, len(run.results), "over 24 MiB was dropped" in run.logs.stderr[0]) == ("after", 1, True)
+        assert (await box.run_code("raise ValueError('x' * (13 << 20))")).error.name == "ExitStatus"
+        run = await box.run_code("pd.DataFrame({'a': range(1_000_001)})")
+        assert run.results[0].html and run.results[0].data is None and "too large" in run.logs.stderr[0]
         """
     )
 
@@ -225,6 +229,9 @@ def test_the_interpreter_in_javascript(javascript):
         assert.equal(cut.error.name, 'ContextRestarting')
         await box.removeCodeContext(context)
         await assert.rejects(box.runCode('1', { context }), e2b.NotFoundError)
-        await assert.rejects(box.runCode('print(1); time.sleep(600)', { onStdout: () => { box.kill() } }))
+        let killing
+        const last = box.runCode('print(1); time.sleep(600)', { onStdout: () => { killing = box.kill() } })
+        await assert.rejects(last, e2b.TimeoutError)
+        await killing
         """
     )

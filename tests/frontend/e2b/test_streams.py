@@ -178,6 +178,13 @@ def test_a_quiet_stream_is_kept_alive_and_a_command_can_be_asked_to_end(box):
     assert list(events)[-2]["event"]["end"]["exitCode"] == 7
 
 
+def test_a_timeout_is_told_whatever_the_stream_is_doing_just_then(box):
+    for milliseconds in range(1, 60, 3):
+        *_, last = box.stream(START, shell("yes"), {"Connect-Timeout-Ms": str(milliseconds)})
+        assert last["error"]["code"] == "deadline_exceeded"
+    until(lambda: box("POST", "/process.Process/List", {}, JSON).message == {"processes": []}, "them to be killed")
+
+
 def test_garbage_and_a_crowd_on_the_agents_port_harm_nobody(box):
     program = (
         "import os, socket, time\n"

@@ -77,6 +77,7 @@ class Events:
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange, self._stream = exchange, Stream(exchange, _STREAMING)
+        self.clock = trio.CancelScope()
 
     def post(self, message: object, flags: int = 0) -> None:
         body = msgspec.json.encode(message)
@@ -85,7 +86,7 @@ class Events:
     async def next_from(self, agent: Agent, keepalive: object, *kinds: type[M]) -> M:
         """What was posted leaves before this waits, and `keepalive` whenever the wait is long."""
         while not agent.has_more():
-            await self._stream.flush()
+            await self._flush()
             with trio.move_on_after(_number(self._exchange, "keepalive-ping-interval") or _KEEPALIVE_SECONDS):
                 return await agent.receive(*kinds)
             self.post(keepalive)
@@ -95,6 +96,13 @@ class Events:
         self.post({"error": _worded(error)} if error else {}, _LAST)
         await self._stream.flush(last=True)
 
+    async def _flush(self) -> None:
+        """The clock must not cut a write, after which the caller could not be told that its time is up."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        deadline, self.clock.deadline = self.clock.deadline, math.inf
+        await self._stream.flush()
+        self.clock.deadline = deadline
+
 
 def unary(
     door: Door, kind: type[T], method: Callable[[Visit, T], Awaitable[object]], limit: int = MAX_MESSAGE
@@ -102,7 +110,7 @@ def unary(
     async def handle(exchange: Exchange) -> None:
         try:
             async with door.visit(exchange) as visit:
-                with _call(exchange, _UNARY):
+                with _call(exchange, _UNARY, trio.CancelScope()):
                     answer = await method(visit, decode(await visit.body(limit), kind))
                 await exchange.respond(as_json(answer))
         except JaildError as error:
@@ -117,7 +125,7 @@ def streaming(door: Door, method: Callable[[Visit, Events], Awaitable[None]]) ->
         events = Events(exchange)
         try:
             async with door.visit(exchange) as visit:
-                with visit.drain.admitted(), _call(exchange, _STREAMING):
+                with visit.drain.admitted(), _call(exchange, _STREAMING, events.clock):
                     await method(visit, events)
                 await events.end(None)
         except JaildError as error:
@@ -166,7 +174,7 @@ def as_root(exchange: Exchange) -> bool:
 
 
 @contextmanager
-def _call(exchange: Exchange, media_type: str) -> Iterator[None]:
+def _call(exchange: Exchange, media_type: str, clock: trio.CancelScope) -> Iterator[None]:
     headers = exchange.request.headers
     require_method(exchange.request.method, "POST")
     if headers.get("content-type", "").partition(";")[0].strip().lower() != media_type:
@@ -174,9 +182,10 @@ def _call(exchange: Exchange, media_type: str) -> Iterator[None]:
     if headers.get("content-encoding", "identity") != "identity":
         raise HttpError(501, "invalid_argument", "This method takes no compression. Send the request without.")
     as_root(exchange)
-    with trio.move_on_after(timeout_of(exchange) or math.inf) as scope:
+    clock.deadline = trio.current_time() + (timeout_of(exchange) or math.inf)
+    with clock:
         yield
-    if scope.cancelled_caught:
+    if clock.cancelled_caught:
         raise timed_out()
 
 

@@ -44,13 +44,13 @@ async def execute(door: Door, exchange: Exchange) -> None:
         async with visit.enter("code", request.code) as (info, agent):
             language, variables = _language(request.language), request.env_vars or {}
             order = messages.Execute(request.code, request.context_id or None, language, variables, environment(info))
-            context = await agent.ask(order, Context)
+            await agent.ask(order, Context)
             stream = Stream(exchange, "application/x-ndjson")
             transcript = Transcript(stream.post, visit.take_memory)
             try:
                 with visit.drain.admitted():
                     finished = await _follow(agent, transcript, stream)
-                error = _failure(finished, context, info)
+                error = _failure(finished, transcript.failed, info)
             except Lost:  # an SDK learns that a sandbox has ended from a response that is cut short
                 raise
             except JaildError as refusal:
@@ -83,15 +83,15 @@ async def _follow(agent: Agent, transcript: Transcript, stream: Stream) -> Finis
             due = min(due, trio.current_time() + _GATHERING_SECONDS)
 
 
-def _failure(finished: Finished, context: Context, info: SandboxInfo) -> Error | None:
-    """Python and Node tell of their own errors."""
+def _failure(finished: Finished, told: bool, info: SandboxInfo) -> Error | None:
+    """`told`: the interpreter has reported an error itself."""
     if finished.interpreter == "stopped":
         name, value = "ContextRestarting", "The context was restarted or removed before the code ended. Run it again."
     elif finished.interpreter == "ended":
         hint = f" {memory_hint(info)}." * (finished.code == -signal.SIGKILL)
         name, value = "ContextEnded", f"The interpreter ended ({ending(finished.code)}), and its state is lost.{hint}"
-    elif finished.code and context.language == "bash":
-        return Error("ExitStatus", str(finished.code), f"The last command ended with {ending(finished.code)}.")
+    elif finished.code and not told:
+        return Error("ExitStatus", str(finished.code), f"The code ended with {ending(finished.code)}.")
     else:
         return None
     return Error(name, value, value)

@@ -37,8 +37,9 @@ class Inside:
 async def _health(door: Door, exchange: Exchange) -> None:
     require_method(exchange.request.method, "GET", "HEAD")
     async with door.visit(exchange) as visit:
-        if (await visit.info()).ends is None:
-            async with visit.enter("control"):  # which wakes it, or says that it is paused
+        info = await visit.info()
+        if info.ends is None or info.boot is None:
+            async with visit.enter("control"):  # which wakes it, or says that it is paused or on its way out
                 pass
         await exchange.respond(Response(status_code=204))
 

@@ -20,6 +20,8 @@ from .display import Bundle, ValueHook, is_a
 from .shell import Shell, without_machinery
 
 MAX_CELLS = 1_000_000  # of a table that is also given as data
+MAX_VALUE = 16 << 20  # as JSON
+_TOO_LARGE = "A value was too large to be given as `json` or `data` too. To get all of it, save it as a file."
 _TABLE, _CHART = "application/x-jaild-table", "application/x-jaild-chart"
 _TEXTS = {
     "text/plain": "text",
@@ -83,8 +85,10 @@ class SandboxShell(Shell):
             lent = {name: value for name, _, value in (pair.partition(b"=") for pair in file.read().split(b"\0")[:-1])}
         before = {name: os.environb[name] for name in lent if name in os.environb}
         os.environb.update(lent)
+        self._failed = False
         try:
             super().run(path, source)
+            self.exit_code = int(self._failed)  # which a `!command` does not set
         finally:
             for name in lent:
                 os.environb.pop(name, None)
@@ -92,7 +96,7 @@ class SandboxShell(Shell):
 
     def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
         kind, error, frames = self._get_exc_info(exc_tuple)
-        self.exit_code = 1
+        self.exit_code, self._failed = 1, True
         text = "".join(traceback.format_exception(kind, error, without_machinery(frames)))
         self._send({"type": "error", "name": kind.__name__, "value": _text(error), "traceback": text})
 
@@ -116,13 +120,19 @@ class SandboxShell(Shell):
                 result[_VALUES[kind]] = form
             else:
                 result.setdefault("extra", {})[kind] = form
+        if any(len(json.dumps(result.get(name))) > MAX_VALUE for name in ("json", "data")):
+            jaild_results.note(_TOO_LARGE)
+            result |= {"json": None, "data": None}
         if bundle:
             self._send(result)
 
     def _send(self, record: dict[str, Any]) -> None:
         line = json.dumps(record, ensure_ascii=False).encode(errors="replace")
-        with self._sending, open(self._results, "wb", closefd=False) as results:
-            results.write(b"\n%b\n" % line)  # the first line end seals a record that was interrupted
+        try:
+            with self._sending, open(self._results, "wb", closefd=False) as results:
+                results.write(b"\n%b\n" % line)  # the first line end seals a record that was interrupted
+        except OSError:
+            jaild_results.note("A cell has closed the descriptor that carries results. Restart the context.")
 
 
 def _figure(figure: Any) -> Bundle:
@@ -138,7 +148,7 @@ def _table(value: Any) -> dict[Any, list[Any]] | None:
     if not (pandas or polars):
         return None
     if math.prod(value.shape) > MAX_CELLS:
-        jaild_results.note(f"A table of over {MAX_CELLS} cells is given without its `data`. Save it as a file instead.")
+        jaild_results.note(_TOO_LARGE)
         return None
     if polars:
         return {column.name: column.to_list() for column in value}
