@@ -105,7 +105,7 @@ def test_input_can_be_streamed(newest):
             with raises(e2b.NotFoundException):
                 box.commands.stream_input(99999, pieces)
         else:
-            async with await box.commands.stream_input(counter.pid) as stream:
+            async with box.commands.stream_input(counter.pid) as stream:
                 for piece in pieces:
                     await stream.send(piece)
         await counter.close_stdin()

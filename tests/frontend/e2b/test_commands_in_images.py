@@ -45,7 +45,7 @@ def test_an_image_keeps_the_sandboxs_path_and_has_a_root(sdk, image):
     )
 
 
-def test_an_interpreter_that_an_image_lacks_is_named(sdk):
+def test_an_image_has_its_own_interpreters_and_one_that_it_lacks_is_named(sdk):
     sdk(
         r"""
         box = Interpreter.create("busybox")
@@ -54,6 +54,8 @@ def test_an_interpreter_that_an_image_lacks_is_named(sdk):
         with raises(e2b.SandboxException, "'node' was not started"):
             box.create_code_context(language="javascript")
         assert len(box.list_code_contexts()) == 2
-        assert Interpreter.create("debian").run_code("echo $IMAGE", language="bash").logs.stdout == ["debian\n"]
+        box = Interpreter.create("debian")
+        assert box.run_code("echo $IMAGE", language="bash").logs.stdout == ["debian\n"]
+        assert box.run_code("import os; [os.environ['IMAGE']]").results[0].json == ["debian"]
         """
     )
