@@ -125,6 +125,22 @@ def test_an_interpreter_that_ends_or_will_not_stop_is_replaced_and_the_loss_is_t
     )
 
 
+def test_the_first_cell_after_a_sandbox_lost_its_processes_is_told_so(newest):
+    newest(
+        r"""
+        box = await Interpreter.create()
+        assert (await box.run_code("x=1", language="bash")).logs.stderr == []
+        await box.pause(keep_memory=False)
+        box = await Interpreter.connect(box.sandbox_id)
+        run = await box.run_code("echo [$x]", language="bash")
+        assert run.logs.stdout == ["[]\n"] and "without its variables" in run.logs.stderr[0]
+        assert (await box.run_code("true", language="bash")).logs.stderr == []
+        copy = await Interpreter.create((await box.create_snapshot()).snapshot_id)
+        assert (await copy.run_code("true", language="bash")).logs.stderr == []
+        """
+    )
+
+
 def test_contexts_are_apart_and_can_be_listed_restarted_and_removed(sdk):
     sdk(
         r"""

@@ -8,7 +8,8 @@ def test_a_terminal_is_typed_at_resized_interrupted_and_rejoined(sdk):
         listening = {} if SYNC else {"on_data": screen.extend}
         size = e2b.PtySize(rows=30, cols=100)
         shell = await box.pty.create(size, cwd="/tmp", envs={"A": "own"}, **listening)
-        await box.pty.send_stdin(shell.pid, b"echo $A $TERM $PWD $(stty size) >one; sh -c 'touch two; exec sleep 600'\n")
+        keys = b"echo $A $TERM $PWD $(stty size) >one; sh -c 'touch two; exec sleep 600'\n"
+        await box.pty.send_stdin(shell.pid, keys)
         await until(lambda: box.files.exists("/tmp/two"))
         assert await box.files.read("/tmp/one") == "own xterm-256color /tmp 30 100\n"
         await shell.disconnect()

@@ -42,8 +42,8 @@ async def execute(door: Door, exchange: Exchange) -> None:
         if request.context_id and request.language:
             raise JaildError("invalid_argument", "A context has its language already. Name only one of the two.")
         async with visit.enter("code", request.code) as (info, agent):
-            language, variables = _language(request.language), request.env_vars or {}
-            order = messages.Execute(request.code, request.context_id or None, language, variables, environment(info))
+            where, variables = (request.context_id or None, _language(request.language)), request.env_vars or {}
+            order = messages.Execute(request.code, *where, variables, info.name, environment(info))
             await agent.ask(order, Context)
             stream = Stream(exchange, "application/x-ndjson")
             transcript = Transcript(stream.post, visit.take_memory)

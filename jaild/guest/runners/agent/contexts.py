@@ -80,6 +80,7 @@ class Context:
         self._interpreter: Interpreter | None = None
         self._queue: deque[Peer] = deque()  # the first one's cell runs
         self._removed = False
+        self.had_state = False  # and lost it, which the next cell is told
 
     def awake(self, sandbox_env: Variables) -> Interpreter:
         old = self._interpreter
@@ -89,7 +90,8 @@ class Context:
             os.makedirs(self._folder, exist_ok=True)
         env = sandbox_env | {"JAILD_CONTEXT": self._folder}
         self._interpreter = Interpreter(self._runner, env, self.info.directory, self._children)
-        if old:
+        if old or self.had_state:
+            self.had_state = False
             self._interpreter.outlet.remark("The interpreter had ended, so this is a new one, without its variables.")
         return self._interpreter
 
@@ -169,6 +171,7 @@ class Contexts:
         self._home, self._children = home, children
         self._all: dict[str, Context] = {}
         self._defaults: dict[str, Context] = {}
+        self._used: set[str] = set()  # the languages whose default context has had a cell
         for language in ("python", "javascript"):
             if language in self._runners:
                 self._default(language)
@@ -177,6 +180,9 @@ class Contexts:
         match request:
             case messages.Execute():
                 context = self._default(request.language) if request.context is None else self._find(request.context)
+                if request.context is None and request.language not in self._used:
+                    self._used.add(request.language)
+                    context.had_state = self._used_by_an_earlier_jail(request)
                 return await context.execute(request, peer)
             case messages.MakeContext():
                 context = self._make(request.language, absolute(self._home, request.directory or ""))
@@ -195,6 +201,16 @@ class Contexts:
                 self._find(request.context).remove()
                 del self._all[request.context]
         return Done()
+
+    def _used_by_an_earlier_jail(self, request: messages.Execute) -> bool:
+        """A mark on the home directory outlasts the jail. It names the sandbox, since a copy has it too."""
+        mark, sandbox = f"user.jaild.context.{request.language}", request.sandbox.encode()
+        with suppress(OSError):
+            if os.getxattr(self._home, mark) == sandbox:
+                return True
+        with suppress(OSError):
+            os.setxattr(self._home, mark, sandbox)
+        return False
 
     def _default(self, language: str) -> Context:
         if language not in self._defaults or self._defaults[language].info.id not in self._all:

@@ -194,6 +194,7 @@ class Execute(Message):
     context: str | None  # None: the language's default one
     language: str
     env: Variables  # for this cell alone
+    sandbox: str  # its name
     sandbox_env: Variables
 
 
