@@ -94,11 +94,15 @@ def test_a_wrong_key_looks_like_a_sandbox_that_does_not_exist(box, api, credenti
     assert box.run("cat file") == "secret\n"
 
 
-def test_a_key_ends_with_the_token_that_made_it(box, root, user):
+def test_a_key_ends_with_its_token_and_one_from_another_front_end_replaces_it(box, root, user, secure_service):
     assert box("GET", "/health").status == 204
     (token,) = (each for each in root.tokens() if each.user == user)
     root.revoke_token(token.id)
     box("GET", "/files?path=/etc/hosts").refused(502, "was not found")
+    headers, target = {"X-API-Key": root.create_token(user)}, f"/sandboxes/{box.made['sandboxID']}/connect"
+    key = secure_service.request("POST", target, headers, b'{"timeout": 60}').message["envdAccessToken"]
+    until(lambda: box("GET", "/health", None, {"X-Access-Token": key}).status == 204, "the new key to work")
+    box("GET", "/health").refused(502, "was not found")
 
 
 def test_damaged_and_oversized_messages_are_refused(box):

@@ -13,7 +13,7 @@ from jaild.client import Client
 from jaild.errors import JaildError, quote
 from jaild.frontend.drain import Drain
 from jaild.frontend.e2b.inside.agent import MEMORY, Agent
-from jaild.frontend.e2b.keys import Keys
+from jaild.frontend.e2b.keys import Keys, traffic_token
 from jaild.frontend.e2b.note import Note
 from jaild.frontend.http.api import Commons
 from jaild.frontend.http.exchange import Exchange
@@ -86,13 +86,16 @@ class Door:
         headers = exchange.request.headers
         if not (name := headers.get("e2b-sandbox-id")):
             raise JaildError("invalid_argument", "The request names no sandbox. Send its id as E2b-Sandbox-Id.")
-        if by_traffic_token and "x-access-token" not in headers:
-            key = await self._keys.key_for_traffic_token(name, headers.get("e2b-traffic-access-token", ""))
-        else:  # checked here first, so that strangers cannot keep the supervisor busy
-            key = await self._keys.key_of(name)
-            if key and not hmac.compare_digest(key.encode(), headers.get("x-access-token", "").encode()):
-                key = None
-        if key is None:
+        derived = by_traffic_token and "x-access-token" not in headers
+        given = headers.get("e2b-traffic-access-token" if derived else "x-access-token", "").encode()
+
+        def fits(key: str) -> bool:
+            return hmac.compare_digest((traffic_token(key) if derived else key).encode(), given)
+
+        # Checked here first, so that strangers cannot keep the supervisor busy.
+        if (key := await self._keys.key_of(name)) and not fits(key):
+            key = (await self._keys.all()).get(name)  # another front end may have had it replaced
+        if not (key and fits(key)):
             raise NotRunning(name)
         async with self.visit_with(exchange, name, key) as visit:
             yield visit
