@@ -37,7 +37,7 @@ def use(service: Machine, alice: FrontEnd, pulled: None) -> Iterator[object]:
     yield apply
     for path, text in before.items():
         service.write(path, text)
-    service("jaild policy reload; jaild user purge --tenant alice reader")
+    service("jaild policy reload; jaild user purge --tenant alice reader || true")
 
 
 def test_an_image_is_a_read_only_system_that_cannot_be_removed_in_use(service: Machine, alice: FrontEnd, use) -> None:

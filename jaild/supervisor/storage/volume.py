@@ -69,8 +69,9 @@ class Volume:
             os.makedirs(owned := os.path.normpath(f"{folder}/{inside}"), 0o700, exist_ok=True)
             if not (stored := os.lstat(owned).st_uid):
                 os.lchown(owned, self.uid, self.uid)
-            elif stored != self.uid:  # it is a copy of another workspace; an overlay writes as root too
-                idmap.show(folder, folder, {stored: self.uid, 0: 0})
+            elif stored != self.uid:  # it is a copy of another workspace
+                beside = {} if inside == "." else {0: 0}  # an overlay writes there as root
+                idmap.show(folder, folder, {stored: self.uid} | beside)
             self._own.add(name)
         return folder
 
