@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 import trio
 
+from jaild.client import SyncClient
 from jaild.errors import JaildError
 from jaild.protocol.operations import ImportWorkspace
 from tests.crash.small_disk import full, on_a_small_disk
@@ -193,3 +194,26 @@ def test_the_audit_log_keeps_what_ran_while_the_disk_was_full(cramped):
             client.run("sleep 0.02", scratch=True)
     client.run("true", scratch=True)
     until(lambda: log.exists() and log.read_text().count('"eval"') == 31, "every call to be in the log", 10)
+
+
+def test_a_sandbox_is_refused_on_a_full_disk_and_told_of_lost_writes(cramped):
+    host, _ = cramped
+
+    def connect():
+        with client.connect_sandbox(sandbox.name, sandbox.key) as (info, _):
+            return info
+
+    with SyncClient(host.socket) as client:
+        sandbox = client.create_sandbox(600)
+        client.run("sync -f .", workspace=sandbox.name)
+        with full(host, but=2 << 20):
+            until(lambda: refusal(connect) == "host_disk_full", "the pause")
+        assert connect().boot == sandbox.boot
+        job = client.start_job(WRITER, workspace=sandbox.name)
+        assert client.read_job(job.id, wait=30).data == b"written\n"
+        with full(host):
+            client.write_job(job.id, "\n")
+            until(lambda: "job" not in [jail.kind for jail in client.jails()], "the job to end")
+        with refused("host_disk_full", "changes may be lost"):
+            connect()
+        assert connect().boot != sandbox.boot

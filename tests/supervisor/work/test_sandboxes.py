@@ -8,6 +8,9 @@ import pytest
 
 from jaild.client import SyncClient
 from jaild.protocol import sandboxes as op
+from tests.frontend.e2b.api import Api
+from tests.frontend.e2b.test_streams import Box
+from tests.frontend.http.service import Service
 from tests.security.harness import request_frame
 from tests.supervisor.helpers import SMALL, ask, refused
 from tests.support import Host, is_running, new_user, until
@@ -202,3 +205,13 @@ def test_a_caller_that_hangs_up_while_a_sandbox_starts_leaves_it_usable(own, api
             connection.sendall(request)
             time.sleep(delay / 1000)
         assert reach(api, api.resume_sandbox(sandbox.name, 60, user=name)).ends
+
+
+def test_a_reload_takes_a_host_from_a_live_sandbox_and_gives_it_one(apt_repository, name):
+    fetch = f"curl -so /dev/null http://apt.test:{apt_repository.port}/Release; echo $?"
+    with Host(SMALL) as host, SyncClient(host.socket) as client, Service(host.socket, "--e2b") as service:
+        box = Box(Api(service, client.create_token(name)))
+        for network, status in (("", "6\n"), (apt_repository.policy, "0\n"), ("", "6\n")):
+            host.policy.write_text(SMALL + network)
+            client.reload()
+            assert box.run(fetch) == status
