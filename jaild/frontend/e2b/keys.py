@@ -49,12 +49,6 @@ class Keys:
             await self._refresh(trio.current_time())
         return self._known.get(name)
 
-    async def key_for_traffic_token(self, name: str, token: str) -> str | None:
-        key = await self.key_of(name)
-        if key is None or not hmac.compare_digest(traffic_token(key).encode(), token.encode(errors="replace")):
-            return None
-        return key
-
     async def _refresh(self, since: float) -> None:
         async with self._asking:
             if self._current_at < since:

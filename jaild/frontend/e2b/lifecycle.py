@@ -84,6 +84,8 @@ class Lifecycle:
         async with self._attempts.turn((call.tenant, call.user, label)):
             for info in await call.client.sandboxes(user=call.user):
                 if (attempt := Note.of(info).attempt or "") == label + content:
+                    if not info.key:  # another of the user's API keys made it
+                        info = await call.client.resume_sandbox(info.name, asked.seconds, user=call.user)
                     return self._grant(info, 201)
                 if attempt.startswith(label):
                     message = "This idempotency key made a sandbox with other options. Use a new key."

@@ -3,9 +3,11 @@
 A guest writes these pages, so they are served under no other name: on the service's origin, their scripts could use it.
 """
 
+import hmac
 import re
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+import socket
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from starlette.requests import Request
 
 from jaild.errors import JaildError
 from jaild.frontend.e2b import proxy
-from jaild.frontend.e2b.keys import Keys
+from jaild.frontend.e2b.keys import Keys, traffic_token
 from jaild.frontend.e2b.note import Note
 from jaild.frontend.http.api import Commons, Handler
 from jaild.frontend.http.exchange import Exchange
@@ -33,7 +35,6 @@ _MAX_SITES = 8192
 class _Site(NamedTuple):
     """None of this changes while a sandbox lives."""
 
-    key: str
     visitors: tuple[str, tuple[str, str]]  # their share is apart from the owner's, which they must not use up
     note: Note
 
@@ -68,37 +69,51 @@ class Previews:
         raise JaildError("not_found", f"Port {port} serves only E2B's SDKs. Give your own server another.")
 
     async def _preview(self, name: str, port: int, exchange: Exchange) -> None:
-        commons, request = self._commons, exchange.request
         if port > 65535:
             raise JaildError("invalid_argument", "A port is a number from 1 to 65535. Correct the address.")
+        if (key := await self._keys.key_of(name)) is None:
+            raise _gone()
+        enter = partial(self._enter, exchange.request, name, port)
         async with AsyncExitStack() as held:
             try:
-                key, visitors, note = await self._admit(name, request)
+                note, connection = await held.enter_async_context(enter(key))
+            except JaildError as error:  # another front end may have had the key replaced
+                refused = error.code in ("not_found", "not_allowed")
+                if not refused or (newer := (await self._keys.all()).get(name, key)) == key:
+                    raise
+                note, connection = await held.enter_async_context(enter(newer))
+            headers = self._headers(exchange.request, note, port)
+            await proxy.carry(exchange, connection, headers, self._commons.drain, tls=port in note.tls_ports)
+
+    @asynccontextmanager
+    async def _enter(
+        self, request: Request, name: str, port: int, key: str
+    ) -> AsyncIterator[tuple[Note, socket.socket]]:
+        commons = self._commons
+        async with AsyncExitStack() as held:
+            try:
+                visitors, note = await self._admit(request, name, key)
                 held.enter_context(commons.requests.hold(visitors, 1))
                 held.enter_context(commons.memory.hold(visitors, proxy.MEMORY))
                 request.state.keep_place()
-                connecting = commons.client.connect_sandbox(name, key, port)
-                _, connection = await held.enter_async_context(connecting)
+                _, connection = await held.enter_async_context(commons.client.connect_sandbox(name, key, port))
             except JaildError as error:
                 if error.code == "not_found":
                     raise _gone() from None
                 if error.code in ("conflict", "unavailable"):
                     raise HttpError(502, error.code, error.message) from None
                 raise
-            headers = self._headers(request, note, port)
-            await proxy.carry(exchange, connection, headers, commons.drain, tls=port in note.tls_ports)
+            yield note, connection
 
-    async def _admit(self, name: str, request: Request) -> _Site:
-        if (key := await self._keys.key_of(name)) is None:
-            raise _gone()
+    async def _admit(self, request: Request, name: str, key: str) -> _Site:
         if (site := self._sites.get(name)) is None:
             info = await self._commons.client.find_sandbox(name, key)
             if len(self._sites) >= _MAX_SITES:
                 self._sites.clear()
             note = replace(Note.of(info), metadata={}, env={})
-            site = self._sites[name] = _Site(key, (info.tenant, ("previews", info.user)), note)
-        token = request.headers.get(_TRAFFIC_TOKEN, "")
-        if not site.note.public and await self._keys.key_for_traffic_token(name, token) is None:
+            site = self._sites[name] = _Site((info.tenant, ("previews", info.user)), note)
+        token = request.headers.get(_TRAFFIC_TOKEN, "").encode()
+        if not (site.note.public or hmac.compare_digest(traffic_token(key).encode(), token)):
             cure = "Send its traffic access token in the header E2B-Traffic-Access-Token."
             raise JaildError("not_allowed", f"This sandbox's ports are private. {cure}")
         return site

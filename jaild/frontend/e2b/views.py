@@ -70,8 +70,9 @@ class Views:
             network["maskRequestHost"] = note.host
         if note.tls_ports:
             network["httpsPorts"] = note.tls_ports
+        token = {"envdAccessToken": info.key} if info.key else {}  # an API key gets it by connecting
         return self.listed(info) | {
-            "envdAccessToken": info.key,
+            **token,
             "allowInternetAccess": False if info.allow == () else None,
             "network": network,
             "lifecycle": {"onTimeout": "pause" if info.pause_at_end else "kill", "autoResume": info.wake},

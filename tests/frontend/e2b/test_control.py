@@ -77,6 +77,16 @@ def test_a_key_is_a_token_in_either_spelling_until_it_is_revoked(host, e2b_servi
     assert api("GET", "/v2/sandboxes").status == 401
 
 
+def test_another_key_of_the_users_sees_a_sandboxs_tokens_only_once_it_has_asked_for_them(api, root, user):
+    other, once = Api(api.service, root.create_token(user)), {"Idempotency-Key": "once"}
+    made = api("POST", "/v2/sandboxes", {}, once).message
+    path, token = f"/sandboxes/{made['sandboxID']}", made["envdAccessToken"]
+    assert api("GET", path).message["envdAccessToken"] == token
+    assert not any(b"AccessToken" in other("GET", each).body for each in (path, "/sandboxes", "/v2/sandboxes"))
+    assert other("POST", "/v2/sandboxes", {}, once).message == made
+    assert other("GET", path).message["envdAccessToken"] == token
+
+
 def test_a_token_for_any_user_acts_as_the_default_user(e2b_service, root):
     api = Api(e2b_service, root.create_token(None))
     name = api.create()["sandboxID"]

@@ -196,6 +196,12 @@ def test_a_signed_url_allows_one_thing_until_it_expires(sdk, api):
     )
     assert request("HEAD", down).headers["Content-Length"] == str(len(page))
 
+    assert (
+        got.headers["Access-Control-Allow-Origin"]
+        == "*"
+        == request("POST", up, page).headers["Access-Control-Allow-Origin"]
+    )
+
     request("GET", expired).refused(401, "expired")
     request("GET", expired.replace("expiration=1", "expiration=2")).refused(401, "wrong")
     request("GET", up).refused(401, "wrong")

@@ -164,6 +164,8 @@ def test_contexts_are_apart_and_can_be_listed_restarted_and_removed(sdk):
             await box.run_code("1", language="r")
         with raises(e2b.SandboxException, "cannot be entered"):
             await box.create_code_context(cwd="/nowhere")
+        await box.remove_code_context(await box.create_code_context(cwd="not/yet", language="bash"))
+        assert await box.files.exists("/home/user/not/yet")
         """
     )
 

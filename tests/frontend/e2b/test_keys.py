@@ -2,7 +2,7 @@
 
 import trio
 
-from jaild.frontend.e2b.keys import Keys, traffic_token
+from jaild.frontend.e2b.keys import Keys
 
 
 class Supervisor:
@@ -23,8 +23,7 @@ async def test_a_flood_of_wrong_names_shares_its_questions(autojump_clock):
             nursery.start_soon(keys.key_of, f"wrong{n}")
             await trio.sleep(0.001)
     assert supervisor.questions <= 6
-    assert await keys.key_for_traffic_token("real", traffic_token("key")) == "key"
-    assert await keys.key_for_traffic_token("real", "key") is None
+    assert await keys.key_of("real") == "key"
 
 
 async def test_a_new_sandbox_is_known_whoever_made_it_and_whenever(autojump_clock):

@@ -176,6 +176,21 @@ def test_a_revoked_key_closes_its_sandboxes_previews(api, root):
     site("/").refused(502, "was not found")
 
 
+@pytest.mark.parametrize("public", [True, False])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_connecting_with_a_new_key_opens_previews_again(api, root, user, secure_service, public, elsewhere):
+    made = api.create(network={"allowPublicTraffic": public})
+    site, old = Site(api, made["sandboxID"], None, None), {TRAFFIC: made["trafficAccessToken"]}
+    site("/", old).refused(502, "Nothing listens")
+    root.revoke_token(for_jaild(api.key))
+    service, key = secure_service if elsewhere else api.service, {"X-API-Key": root.create_token(user)}
+    new = {
+        TRAFFIC: service.request("POST", f"/sandboxes/{site.name}/connect", key, b"{}").message["trafficAccessToken"]
+    }
+    until(lambda: b"Nothing listens" in site("/", new).body, "the preview to open")
+    assert site("/", old).status == (502 if public else 403)
+
+
 def test_a_websocket_that_the_guest_declines_gets_its_answer(site):
     assert site("/early", {"Connection": "Upgrade", "Upgrade": "websocket"}).status == 413
 

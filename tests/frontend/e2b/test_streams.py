@@ -4,6 +4,7 @@ import base64
 import gzip
 import http.client
 import json
+import random
 import socket
 from contextlib import closing
 
@@ -162,6 +163,23 @@ def test_a_download_whose_file_shrinks_is_cut_short(box):
             response.read()
 
 
+def test_a_download_can_be_of_one_range(box):
+    box("POST", "/files?path=file", data := random.randbytes(size := 3 * messages.PIECE))
+
+    def get(wanted, path="file", **more):
+        return box("GET", f"/files?path={path}", None, {"Range": f"bytes={wanted}"} | more)
+
+    parts = {"0-0": (0, 1), "5-": (5, size), "-7": (size - 7, size), f"9-{size - 2}": (9, size - 1)}
+    for wanted, (start, end) in (parts | {f"0-{size}": (0, size), f"-{2 * size}": (0, size)}).items():
+        got = get(wanted)
+        assert (got.status, got.headers["Content-Range"]) == (206, f"bytes {start}-{end - 1}/{size}")
+        assert got.body == data[start:end] and "Access-Control-Allow-Origin" not in got.headers
+    get(f"{size}-").refused(416, f"has {size} bytes")
+    for whole in (get("0-1,4-5"), get("nonsense"), get("1-", **{"If-Range": '"tag"'})):
+        assert (whole.status, whole.body) == (200, data)
+    assert get("3-", "/proc/self/status").body.startswith(b"Name:")
+
+
 def test_a_stream_that_is_not_read_holds_up_no_other(box):
     stalled = box.stream(START, shell("read; head -c 60000000 /dev/zero", tag="loud"))
     next(stalled)
@@ -180,6 +198,14 @@ def test_a_quiet_stream_is_kept_alive_and_a_command_can_be_asked_to_end(box):
     assert next(events) == {"event": {"keepalive": {}}}
     box("POST", "/process.Process/SendSignal", {"process": {"pid": pid}, "signal": "SIGNAL_SIGTERM"}, JSON)
     assert list(events)[-2]["event"]["end"]["exitCode"] == 7
+
+
+@pytest.mark.parametrize(("client", "kept_alive"), [("node", True), ("python-httpx/1", False)])
+def test_a_quiet_cell_is_kept_alive_unless_that_would_defeat_its_timeout(box, client, kept_alive):
+    headers = {"User-Agent": client, "Keepalive-Ping-Interval": "1"}
+    lines = box("POST", "/execute", {"code": "sleep 1.2", "language": "bash"}, headers).body.splitlines()
+    *kinds, last = (json.loads(line)["type"] for line in lines)
+    assert ("keepalive" in kinds, last) == (kept_alive, "end_of_execution")
 
 
 def test_a_timeout_is_told_whatever_the_stream_is_doing_just_then(box):

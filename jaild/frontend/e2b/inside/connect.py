@@ -87,7 +87,7 @@ class Events:
         """What was posted leaves before this waits, and `keepalive` whenever the wait is long."""
         while not agent.has_more():
             await self._flush()
-            with trio.move_on_after(_number(self._exchange, "keepalive-ping-interval") or _KEEPALIVE_SECONDS):
+            with trio.move_on_after(keepalive_seconds(self._exchange)):
                 return await agent.receive(*kinds)
             self.post(keepalive)
         return await agent.receive(*kinds)
@@ -187,6 +187,10 @@ def _call(exchange: Exchange, media_type: str, clock: trio.CancelScope) -> Itera
         yield
     if clock.cancelled_caught:
         raise timed_out()
+
+
+def keepalive_seconds(exchange: Exchange) -> int:
+    return _number(exchange, "keepalive-ping-interval") or _KEEPALIVE_SECONDS
 
 
 def _number(exchange: Exchange, header: str) -> int:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from jaild.errors import JaildError
 from jaild.frontend.e2b.inside.agent import Agent, Lost
 from jaild.frontend.e2b.inside.commands import ending, memory_hint
+from jaild.frontend.e2b.inside.connect import keepalive_seconds
 from jaild.frontend.e2b.inside.door import Door, decode, environment
 from jaild.frontend.e2b.inside.replies import Stream, as_json, gathered
 from jaild.frontend.e2b.inside.transcript import Error, Transcript
@@ -41,6 +42,9 @@ async def execute(door: Door, exchange: Exchange) -> None:
         request = decode(await visit.body(MAX_CODE), Execute)
         if request.context_id and request.language:
             raise JaildError("invalid_argument", "A context has its language already. Name only one of the two.")
+        # Python's older SDKs time a cell out only by its silence. Node, though, cuts a response after 300 s of that.
+        from_python = "python" in exchange.request.headers.get("user-agent", "").lower()
+        silence = math.inf if from_python else keepalive_seconds(exchange)
         async with visit.enter("code", request.code) as (info, agent):
             where, variables = (request.context_id or None, _language(request.language)), request.env_vars or {}
             order = messages.Execute(request.code, *where, variables, info.name, environment(info))
@@ -49,7 +53,7 @@ async def execute(door: Door, exchange: Exchange) -> None:
             transcript = Transcript(stream.post, visit.take_memory)
             try:
                 with visit.drain.admitted():
-                    finished = await _follow(agent, transcript, stream)
+                    finished = await _follow(agent, transcript, stream, silence)
                 error = _failure(finished, transcript.failed, info)
             except Lost:  # an SDK learns that a sandbox has ended from a response that is cut short
                 raise
@@ -62,13 +66,12 @@ async def execute(door: Door, exchange: Exchange) -> None:
             await stream.flush(last=True)
 
 
-async def _follow(agent: Agent, transcript: Transcript, stream: Stream) -> Finished:
-    """It sends no keepalive, which would keep the SDKs' time-out from ever passing."""
-    due = math.inf
+async def _follow(agent: Agent, transcript: Transcript, stream: Stream, silence: float) -> Finished:
+    due, keepalive = math.inf, trio.current_time() + silence
     while True:
         if not agent.has_more():
             await stream.flush()
-        with trio.move_on_at(due):
+        with trio.move_on_at(min(due, keepalive)):
             match await agent.receive(Began, Output, Finished):
                 case Finished() as finished:
                     return finished
@@ -76,6 +79,9 @@ async def _follow(agent: Agent, transcript: Transcript, stream: Stream) -> Finis
                     transcript.tell({"type": "number_of_executions", "execution_count": count})
                 case Output() as output:
                     transcript.add(output)
+        if trio.current_time() >= keepalive:
+            stream.post(b'{"type":"keepalive"}\n')
+            keepalive = trio.current_time() + silence
         if transcript.waiting >= PIECE or trio.current_time() >= due:
             transcript.tell_text("lines")
             due = math.inf

@@ -42,8 +42,10 @@ async def gathered(visit: Visit, items: AsyncGenerator[T], shown: Callable[[T], 
 class Stream:
     """A response of unknown length. Its head leaves with the first `flush`, so until then it can be a refusal."""
 
-    def __init__(self, exchange: Exchange, media_type: str, headers: dict[str, str] | None = None) -> None:
-        self._exchange = exchange
+    def __init__(
+        self, exchange: Exchange, media_type: str, headers: dict[str, str] | None = None, status: int = 200
+    ) -> None:
+        self._exchange, self._status = exchange, status
         head = INERT | {"Content-Type": media_type, "X-Accel-Buffering": "no"} | (headers or {})
         self._head = [(name.lower().encode(), value.encode()) for name, value in head.items()]
         self._posted: list[bytes] = []
@@ -56,5 +58,6 @@ class Stream:
         if self._exchange.status is None:
             # If the request's body is unread, only its length can tell that a response is whole.
             length = [(b"content-length", b"%d" % len(body))] if last and body else []
-            await self._exchange.send({"type": "http.response.start", "status": 200, "headers": self._head + length})
+            head = {"type": "http.response.start", "status": self._status, "headers": self._head + length}
+            await self._exchange.send(head)
         await self._exchange.send({"type": "http.response.body", "body": body, "more_body": not last})

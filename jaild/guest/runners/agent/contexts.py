@@ -186,6 +186,8 @@ class Contexts:
                 return await context.execute(request, peer)
             case messages.MakeContext():
                 context = self._make(request.language, absolute(self._home, request.directory or ""))
+                with suppress(OSError):  # starting there says what is wrong
+                    os.makedirs(context.info.directory, exist_ok=True)
                 try:
                     context.awake(request.sandbox_env)
                 except JaildError:

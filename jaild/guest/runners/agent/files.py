@@ -48,11 +48,11 @@ class Files:
                         with suppress(FileNotFoundError, ProcessLookupError):  # it has gone since
                             await peer.send(describe(each))
                 case messages.Read():
-                    await _read(path, peer)
+                    await _read(path, slice(request.start, request.stop), peer)
         return Done()
 
 
-async def _read(path: str, peer: Peer) -> None:
+async def _read(path: str, part: slice, peer: Peer) -> None:
     """As much as the file held when it was opened."""
     changing.require_regular(path, os.stat(path))
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
@@ -60,6 +60,9 @@ async def _read(path: str, peer: Peer) -> None:
         size, piece = changing.require_regular(path, os.fstat(fd)).st_size, os.read(fd, PIECE)
         left = size or (math.inf if piece else 0)
         peer.post(messages.Opened(size if size == left else None))
+        if size and (wanted := range(size)[part]) != range(size):
+            os.lseek(fd, wanted.start, os.SEEK_SET)
+            left, piece = len(wanted), os.read(fd, PIECE)
         while piece and left:
             piece = piece[: int(min(left, PIECE))]
             left -= len(piece)

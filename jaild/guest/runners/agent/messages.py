@@ -130,6 +130,8 @@ class Read(Message):
     """-> Opened, any Data, Done"""
 
     path: str
+    start: int = 0  # these two are a slice's, and apply only if the file's size is known
+    stop: int | None = None
 
 
 class Write(Message):
