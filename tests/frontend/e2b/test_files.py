@@ -39,6 +39,9 @@ def test_files_are_written_and_read_in_every_form(sdk):
                 await box.files.write(path, "x")
         with raises(e2b.SandboxException, "read-only part"):
             await box.files.write("/usr/bin/x", "x")
+        for path in ("/x", "/app/sub/x", "/home/x"):
+            with raises(e2b.SandboxException, "a new name in / or /home"):
+                await box.files.write(path, "x")
         """
     )
 

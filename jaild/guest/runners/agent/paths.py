@@ -25,6 +25,11 @@ _EXPLANATIONS: dict[int | None, tuple[Code, str]] = {
         "policy with a writable system",
     ),
 }
+_FIXED: tuple[Code, str] = (
+    "not_allowed",
+    "needs a new name in / or /home, and no policy allows one. Use the home directory, /workspace or /tmp, or a "
+    "writable image that has the folder",
+)
 
 
 def absolute(home: str, path: str) -> str:
@@ -41,5 +46,7 @@ def explained(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         other: tuple[Code, str] = "invalid_argument", f"could not be used: {error.strerror}. Check it with `ls -l`"
-        code, explanation = _EXPLANATIONS.get(error.errno, other)
+        name = str(error.filename) if error.errno in (errno.EROFS, errno.EACCES) else ""
+        fixed = os.path.dirname(name) in ("/", "//", "/home") and not os.path.lexists(name)
+        code, explanation = _FIXED if fixed else _EXPLANATIONS.get(error.errno, other)
         raise JaildError(code, f"{quote(path)} {explanation}.") from None
