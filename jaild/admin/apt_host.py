@@ -59,9 +59,7 @@ def read() -> HostApt:
     sources, logins = [], {}
     for path in _files("sourcelist", "sourceparts", ".list", ".sources"):
         for source in apt_sources.parse(path.name, path.read_text(errors="replace")):
-            url = urlsplit(_first_mirror(source.uri))
-            uri = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-            own = (unquote(url.username), unquote(url.password or "")) if url.username else None
+            uri, own = _without_login(_first_mirror(source.uri), path)
             if login := own or _login(machines, uri):
                 logins[uri] = login
             sources.append(replace(source, uri=uri, options=_with_keys(source.options)))
@@ -73,6 +71,20 @@ def read() -> HostApt:
     unsigned = any(source.options.keys().isdisjoint(("signed-by", "trusted")) for source in sources)
     release = apt_sources.release(Path("/etc/os-release").read_text())
     return HostApt(release, sources, _armoured(trusted) if unsigned else "", logins, settings)
+
+
+def _without_login(uri: str, file: Path) -> tuple[str, tuple[str, str] | None]:
+    """As apt reads it: a password may hold the # and ? at which urlsplit would end the host."""
+    login = None
+    if found := re.match(r"([^:/]+://)([^/]*)@", uri):
+        user, _, password = found[2].partition(":")
+        uri, login = found[1] + uri[found.end() :], (unquote(user), unquote(password))
+    try:
+        _ = urlsplit(uri).port
+    except ValueError:
+        cure = "Correct it, and percent-encode any / in a password"
+        raise JaildError("invalid_config", f"{file} has a source whose host or port is not valid. {cure}.") from None
+    return uri, login
 
 
 def in_jail(uri: str) -> str:

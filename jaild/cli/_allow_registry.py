@@ -8,6 +8,7 @@ import trio
 from jaild import locations
 from jaild.admin.registries.allow import TOOLS, propose, reload_supervisor
 from jaild.admin.registries.policy_file import PolicyFile
+from jaild.cli._common import harmless
 
 
 @click.command("allow-registry")
@@ -28,7 +29,7 @@ def command(tool: str, config: str | None, policy: str | None, socket: str | Non
     file = PolicyFile(config, policy)
     proposal = propose(tool, file, not no_credentials)
     for warning in proposal.warnings:
-        click.echo(f"jaild: warning: {warning}", err=True)
+        click.echo(f"jaild: warning: {harmless(warning)}", err=True)
     file.save(proposal.changes, proposal.values)
     click.echo(f"{file.path}:" if proposal.changes else f"{file.path} already allows {tool}'s index.")
     for key, value in proposal.redacted().items():

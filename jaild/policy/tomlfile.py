@@ -51,8 +51,13 @@ def read_text(path: str) -> str:
         raise invalid(path, f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
 
 
+def read_lines(path: str) -> str:
+    """With one kind of line end."""
+    return re.sub(r"\r\n?", "\n", read_text(path))
+
+
 def read(path: str) -> dict[str, Any]:
-    text = re.sub(r"\r\n?", "\n", read_text(path))
+    text = read_lines(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

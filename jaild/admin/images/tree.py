@@ -68,6 +68,10 @@ def finish(budget: Budget) -> Contents:
         raise JaildError(
             "too_large", f"The image has {count} names in /, and a jail takes {MAX_TOP_LEVEL}. Move some into a folder."
         )
+    for top in Path(ROOT).iterdir():
+        if not (top.name + (os.readlink(top) if top.is_symlink() else "")).isprintable():
+            problem = f"The name or target of the image's {'/' + top.name!a} is not printable UTF-8"
+            raise JaildError("invalid_argument", f"{problem}. Rename it, or move it into a folder.")
     budget.check_size(size := usage(ROOT))
     return Contents(size, _text("/etc/passwd"), _text("/etc/group"), _apt() if has_dpkg else None)
 

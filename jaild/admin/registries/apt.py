@@ -97,10 +97,10 @@ def _login(registry: Registry, index: Index, user: str, password: str) -> str:
 
 
 def _use_the_images(registry: Registry, image: Apt) -> None:
-    """Its maker chose these names, so none may open a way into the host's own network."""
+    """Its maker chose these names, so none may open a way into the host's own network, and root asks none anything."""
     for entry in {entry.uri: entry for entry in (*image.listed, *image.parts)}.values():
         if apt_host.in_jail(entry.uri) == entry.uri and not private_address(urlsplit(entry.uri).hostname or ""):
-            registry.add_index(entry.uri, partial(_trial, Source(entry.uri, entry.suite, entry.component, {})))
+            registry.add_index(entry.uri, None)
         else:
             registry.warnings.append(
                 f"the image's source {quote(entry.uri)} is not on a public server, and was left out. "

@@ -58,7 +58,7 @@ class PolicyFile:
         """Make the changes, and write or delete each secret's file. A failure changes nothing."""
         with ExitStack() as undo:
             for path, value in values.items():
-                old = tomlfile.read_text(path) if os.path.exists(path) else None
+                old = tomlfile.read_lines(path) if os.path.exists(path) else None
                 _put_secret(path, value and f"{value}\n")
                 undo.callback(_put_secret, path, old)
             if changes:

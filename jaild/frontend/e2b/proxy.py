@@ -17,6 +17,7 @@ Headers = list[tuple[bytes, bytes]]
 _PIECE = 32 << 10
 MEMORY = 4 * _PIECE  # a head, and a piece each way
 _HANDSHAKE_SECONDS = 60  # until a WebSocket is accepted, nothing would notice that its client has gone
+_MAX_HEADS = 16  # with those before the answer, such as 103
 _ONE_HOP = (b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect")
 _WEBSOCKET = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
 
@@ -78,12 +79,13 @@ class _Proxy:
             pass  # its answer may say why
 
     async def _head(self) -> h11.Response | h11.InformationalResponse:
-        while True:
+        for _ in range(_MAX_HEADS):
             event = await self._next()
             if not isinstance(event, h11.Response | h11.InformationalResponse):
-                raise trio.BrokenResourceError
+                break
             if isinstance(event, h11.Response) or event.status_code == 101:
                 return event
+        raise trio.BrokenResourceError
 
     async def _download(self, head: h11.Response | h11.InformationalResponse) -> None:
         await self._begin(head, [])
@@ -122,6 +124,7 @@ class _Proxy:
             await self._stream.send_all(data)
 
     async def _next(self) -> object:
+        await trio.lowlevel.checkpoint()  # one piece may hold thousands of events
         while (event := self._http.next_event()) is h11.NEED_DATA:
             self._http.receive_data(bytes(await self._stream.receive_some(_PIECE)))
         return event

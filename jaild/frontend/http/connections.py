@@ -7,6 +7,7 @@ does not read, and ends the whole server when one connection raises.
 import logging
 import math
 import resource
+import select
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -28,6 +29,7 @@ from starlette.types import ASGIApp
 from jaild.frontend.http.listener import Listener
 
 MAX_CONNECTIONS = 8192
+_HANG_UP_SECONDS = 2
 _PIECE = 64 << 10
 
 log = logging.getLogger("jaild")
@@ -149,6 +151,7 @@ class _Connection:
                 protocol = _Http11(
                     owner.app, owner.config, cast(Any, owner.context), tasks, state, self._secure, *ends, self._send
                 )
+                tasks.spawn(self._notice_hang_up)
                 try:
                     with suppress(trio.BrokenResourceError):
                         while data := await self._stream.receive_some(_PIECE):
@@ -156,6 +159,15 @@ class _Connection:
                             await self._judged.wait()
                 finally:
                     self.hang_up()
+
+    async def _notice_hang_up(self) -> None:
+        """Reading would, but it stops while a body is not taken, or a second request waits behind the first."""
+        watch = select.poll()
+        watch.register(self._socket, select.POLLRDHUP)
+        while not watch.poll(0):
+            await trio.sleep(_HANG_UP_SECONDS)
+        await trio.sleep(_HANG_UP_SECONDS)  # for what it sent last to be read
+        self.hang_up()
 
     def _set_idle(self, idle: bool) -> None:
         """One deadline covers the TLS handshake, the wait for a request, and its head."""

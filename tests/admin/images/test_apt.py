@@ -210,6 +210,15 @@ def test_only_what_the_image_lacks_of_the_hosts_sources_is_given(host_apt):
     assert given([], [main, Entry("http://other.test", "one", "main")]) == ([main, contrib], True)
 
 
+@pytest.mark.parametrize("password", ["SEKRET#1", "SEKRET?1", "12#SEKRET", "SEKRET[1", "SEK@RET"])
+def test_a_password_in_a_url_is_found_as_apt_finds_it(host_apt, password):
+    source = f"Types: deb\nURIs: https://me:{password}@mirror.test/debian\nSuites: ./\n"
+    (host_apt / "sources.list.d/a.sources").write_text(source)
+    read = apt_host.read()
+    assert [each.uri for each in read.sources] == ["https://mirror.test/debian"]
+    assert read.logins == {"https://mirror.test/debian": ("me", password)}
+
+
 def test_both_formats_are_read_as_apt_reads_them(host_apt):
     key = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\nAAAA\n-----END PGP PUBLIC KEY BLOCK-----"
     (host_apt / "mirrors").write_text("# near\nhttps://near.test/debian\tpriority:1\nhttps://far.test/debian\n")

@@ -15,6 +15,7 @@ from jaild.frontend.http.refusals import HttpError
 from jaild.guest.runners.agent.messages import PIECE
 
 Part = str | bytes  # a path begins the next file, and so tells that the last one is whole
+_MAX_OTHERS = 32
 _GZIP = 16 + zlib.MAX_WBITS
 _ESCAPED = re.compile(rb"%(22|[01][0-9A-F])")  # as browsers and the SDKs write quotes and line ends in a file's name
 
@@ -78,6 +79,7 @@ class _Form:
     def __init__(self, boundary: bytes | None, path: str | None) -> None:
         self._path, self._files, self._in_file, self._whole = path, 0, False, False
         self._name = self._value = self._disposition = b""
+        self._others = 0
         self._parts: list[Part] = []
         if not boundary or not re.fullmatch(rb"[ -~]{1,70}", boundary):
             raise _damaged("Its Content-Type has no valid boundary")
@@ -122,6 +124,9 @@ class _Form:
         options, self._disposition = parse_options_header(self._disposition)[1], b""
         self._in_file = options.get(b"name") == b"file"
         if not self._in_file:
+            self._others += 1
+            if self._others > _MAX_OTHERS:
+                raise _damaged(f'It has over {_MAX_OTHERS} parts that are not named "file"')
             return
         if self._path and self._files:
             raise JaildError("invalid_argument", "With ?path=, an upload holds one file. Send the others apart.")
