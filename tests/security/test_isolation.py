@@ -50,7 +50,9 @@ def images_folders(host):
     """In a jail with an image, these are that image's."""
     if WRITABLE not in host.policy.read_text():
         return set()
-    return {f"/{name}" for name in ("boot", "etc", "home", "mnt", "opt", "root", "run", "srv", "usr", "var")}
+    return {
+        f"/{name}" for name in ("app", "boot", "data", "etc", "home", "mnt", "opt", "root", "run", "srv", "usr", "var")
+    }
 
 
 @pytest.mark.parametrize("kind", NAMESPACES)

@@ -5,7 +5,7 @@ Such callers have proved nothing yet, so however many there are, they share a fe
 
 import hmac
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import trio
 
@@ -44,10 +44,11 @@ class Keys:
         await self._refresh(trio.current_time() - _PAUSE_SECONDS)
         return dict(self._known)
 
-    async def key_of(self, name: str) -> str | None:
-        if name not in self._known:
+    async def key_of(self, name: str, fits: Callable[[str], bool] = bool) -> str | None:
+        """Another front end may have made it, or had it replaced. So a wrong key takes as long as a wrong name."""
+        if not (name in self._known and fits(self._known[name])):
             await self._refresh(trio.current_time())
-        return self._known.get(name)
+        return key if (key := self._known.get(name)) and fits(key) else None
 
     async def _refresh(self, since: float) -> None:
         async with self._asking:

@@ -73,7 +73,7 @@ class Previews:
             raise JaildError("invalid_argument", "A port is a number from 1 to 65535. Correct the address.")
         if (key := await self._keys.key_of(name)) is None:
             raise _gone()
-        enter = partial(self._enter, exchange.request, name, port)
+        enter = partial(self._enter, exchange, name, port)
         async with AsyncExitStack() as held:
             try:
                 note, connection = await held.enter_async_context(enter(key))
@@ -87,14 +87,14 @@ class Previews:
 
     @asynccontextmanager
     async def _enter(
-        self, request: Request, name: str, port: int, key: str
+        self, exchange: Exchange, name: str, port: int, key: str
     ) -> AsyncIterator[tuple[Note, socket.socket]]:
-        commons = self._commons
+        commons, request = self._commons, exchange.request
         async with AsyncExitStack() as held:
             try:
                 visitors, note = await self._admit(request, name, key)
                 held.enter_context(commons.requests.hold(visitors, 1))
-                held.enter_context(commons.memory.hold(visitors, proxy.MEMORY))
+                held.enter_context(commons.memory.hold(visitors, proxy.MEMORY + exchange.backlog))
                 request.state.keep_place()
                 _, connection = await held.enter_async_context(commons.client.connect_sandbox(name, key, port))
             except JaildError as error:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from jaild.frontend.http.refusals import HttpError
 
 MIN_BYTES_PER_SECOND = 4096
+_QUEUED = 1 << 20
 _LINGER_SECONDS = 5
 _HEAD_SECONDS = 5
 
@@ -23,6 +24,11 @@ class Exchange:
         self.status: int | None = None  # once the response has begun
         self.answered = False
         self.extra_headers: list[tuple[bytes, bytes]] = []
+
+    @property
+    def backlog(self) -> int:
+        """The most of its body that can wait in the server's queue."""
+        return _QUEUED if "transfer-encoding" in self.request.headers else min(self.declared_size, _QUEUED)
 
     def check_length(self) -> None:
         """A proxy may have gone by the other header, and would take the rest for another person's request."""

@@ -18,6 +18,7 @@ from jaild.supervisor.storage import idmap
 from jaild.supervisor.storage.layer import Layer
 
 _STANDARD = ("usr", "etc", "var", "opt", "srv", "root", "home", "run", "mnt")  # folders, whatever the image has
+_CUSTOMARY = ("app", "data")  # under a layer too, since programs expect to make them
 _LINKS = {
     "etc/mtab": "/proc/self/mounts",
     "etc/resolv.conf": f"{IMAGE_SETTINGS}/resolv.conf",
@@ -31,12 +32,13 @@ class System:
     def __init__(self, base: Base, folder: str, account: Account, layer: Layer | None = None) -> None:
         """`folder` is a new one, in root's own tmpfs. A layer may be in only one System at a time."""
         self.base, self.layered, self._folder, self._merged = base, layer is not None, folder, f"{folder}/merged"
-        self.folders = base.folders.union(_STANDARD)
+        added = {*_STANDARD, *(set(_CUSTOMARY) - base.folders - base.files - base.links.keys() if layer else ())}
+        self.folders = base.folders | added
         self.files = base.files - self.folders
         self.links = {name: target for name, target in base.links.items() if name not in self.folders}
         os.makedirs(self._merged)
         try:
-            _write_settings(f"{folder}/settings", base, account, layer.uid if layer else 0)
+            _write_settings(f"{folder}/settings", added, base, account, layer.uid if layer else 0)
             self._mount(layer)
         except OSError:
             self._remove()
@@ -80,7 +82,7 @@ class System:
         shutil.rmtree(self._folder)
 
 
-def _write_settings(folder: str, base: Base, account: Account, owner: int) -> None:
+def _write_settings(folder: str, added: set[str], base: Base, account: Account, owner: int) -> None:
     """Real files, since a guest's useradd replaces them."""
     name, manifest = account.name, base.manifest
     files = {
@@ -92,13 +94,13 @@ def _write_settings(folder: str, base: Base, account: Account, owner: int) -> No
         ),
         "etc/group": _with_entry(manifest.group or "root:x:0:", f"{name}:x:{INSIDE_ID}:"),
     }
-    for each in _STANDARD:
+    for each in added:
         os.makedirs(f"{folder}/{each}")
     for path, text in files.items():
         Path(folder, path).write_text(text, encoding="utf-8")
     for path, target in _LINKS.items():
         os.symlink(target, f"{folder}/{path}")
-    for path in (*_STANDARD, *files, *_LINKS):
+    for path in (*added, *files, *_LINKS):
         os.lchown(f"{folder}/{path}", owner, owner)
 
 

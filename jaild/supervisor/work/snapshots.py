@@ -167,7 +167,9 @@ def _next_name(taken: list[str]) -> str:
 
 def _require_free(what: str, name: str, taken: Collection[str], limit: int, exempt: int = 0) -> None:
     if check_label(name, what) in taken:
-        raise JaildError("conflict", f"The {what} {quote(name)} exists already. Choose another name, or delete_{what}.")
+        raise JaildError(
+            "conflict", f"The {what} {quote(name)} exists already. Choose another name, or delete it first."
+        )
     if len(taken) - exempt >= limit:
         cure = (
             f"Remove one with delete_{what}: {', '.join(taken)[:1000]}." if limit else "Ask the operator to raise it."

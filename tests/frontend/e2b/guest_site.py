@@ -9,11 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 released = threading.Semaphore(0)
 dropped = threading.Event()
+abandoned = threading.Event()
 RAW = {
     "/junk": b"not HTTP\r\n\r\n",
     "/nothing": b"",
     "/huge-head": b"HTTP/1.1 200 OK\r\nA: " + b"a" * 200_000 + b"\r\n\r\n",
     "/uninvited": b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
+    "/hints": b"HTTP/1.1 102 \r\n\r\n" * 100 + b"HTTP/1.0 200 OK\r\n\r\n",
     "/short": b"HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nshort",
     "/two": b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\noneHTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\ntwo",
     "/both": b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n0\r\n\r\n",
@@ -39,6 +41,10 @@ class Handler(BaseHTTPRequestHandler):
                     self.wfile.write(bytes(1 << 20))
             except OSError:
                 dropped.set()
+        elif self.path == "/silent":
+            self.connection.settimeout(60)
+            self.rfile.read()
+            abandoned.set()
         elif self.path == "/early":
             self.head(413)
         else:
@@ -47,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
             seen = {"method": self.command, "path": self.path, "body": hashlib.sha256(self.body()).hexdigest()}
             seen |= {"headers": {name.lower(): value for name, value in self.headers.items()}}
             self.head()
-            self.wfile.write(json.dumps(seen | {"dropped": dropped.is_set()}).encode())
+            self.wfile.write(json.dumps(seen | {"dropped": dropped.is_set(), "abandoned": abandoned.is_set()}).encode())
 
     do_POST = do_PUT = do_HEAD = do_GET
 

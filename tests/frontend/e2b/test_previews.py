@@ -124,6 +124,13 @@ def test_a_reader_that_stalls_holds_the_guest_back_and_one_that_leaves_is_notice
     until(lambda: site("/").message["dropped"], "the guest to lose its connection")
 
 
+def test_a_visitor_who_leaves_behind_a_second_request_is_noticed(site):
+    with closing(site.begin("/silent")) as connection:
+        connection.sock.sendall(b"G")
+        assert not site("/").message["abandoned"]
+    until(lambda: site("/").message["abandoned"], "the guest to lose its connection")
+
+
 def test_a_server_may_answer_before_it_has_the_body(site):
     assert site("/early", {"Content-Length": "1000000"}, "POST").status == 413
 
@@ -236,7 +243,7 @@ def test_the_agents_ports_need_their_token_even_in_a_public_sandbox(site, privat
     assert site("/files?path=server.py", {"X-Access-Token": site.key}, port=49983).status == 200
 
 
-@pytest.mark.parametrize("path", ["/junk", "/nothing", "/huge-head", "/uninvited"])
+@pytest.mark.parametrize("path", ["/junk", "/nothing", "/huge-head", "/uninvited", "/hints"])
 def test_a_broken_answer_is_a_bad_gateway(site, path):
     site(path).refused(502, "no whole answer")
 

@@ -142,6 +142,7 @@ def test_a_damaged_upload_changes_no_file_that_it_had_not_finished(box):
     box("POST", "/files", b"new").refused(400, "no path")
     box("POST", "/files", part(b"first", b"whole") + part(b"file", b"new"), FORM).refused(400, "last boundary")
     box("POST", "/files?path=file", part(b"a", b"1") + part(b"b", b"2") + b"--b--", FORM).refused(400, "one file")
+    box("POST", "/files", b"--b\r\nA: b\r\n\r\n\r\n" * 40 + b"--b--", FORM).refused(400, "over 32 parts")
     with closing(box.begin("POST", "/files?path=file", b"a part", {"Content-Length": "1000"})):
         until(lambda: ".jaild-" in box.run("ls -A"), "the upload to begin")
     until(lambda: box.run("ls -A") == "file\nfirst\n", "the upload to be dropped")

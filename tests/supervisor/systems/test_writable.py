@@ -74,7 +74,7 @@ def test_notes_lead_a_model_to_a_working_install(debian, apt_repository):
     mcp.sh(f"{apt_repository.add_source}; sudo apt-get install -y greeter").notes("`sudo apt-get update` first")
     mcp.sh("sudo apt-get update -qq; apt-get install -y greeter").notes("Run that with sudo")
     mcp.sh("sleep 5; sudo apt-get install -y greeter", timeout_seconds=0.2).notes("sudo dpkg --configure -a")
-    mcp.sh("sudo mkdir /app").notes("/opt, /srv or /var")
+    mcp.sh("sudo mkdir -p /app/a /data/a && sudo mkdir /new").notes("/app, /opt or /srv")
     mcp.call("eval_code", language="bash", code="sudo id").notes("eval_code has no workspace")
     assert mcp.sh("sudo apt-get install -qy greeter 2>/dev/null | tail -1").has(status="ok")["notes"] == []
 

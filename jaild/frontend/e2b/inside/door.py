@@ -93,9 +93,7 @@ class Door:
             return hmac.compare_digest((traffic_token(key) if derived else key).encode(), given)
 
         # Checked here first, so that strangers cannot keep the supervisor busy.
-        if (key := await self._keys.key_of(name)) and not fits(key):
-            key = (await self._keys.all()).get(name)  # another front end may have had it replaced
-        if not (key and fits(key)):
+        if (key := await self._keys.key_of(name, fits)) is None:
             raise NotRunning(name)
         async with self.visit_with(exchange, name, key) as visit:
             yield visit
@@ -110,7 +108,7 @@ class Door:
                 self._owners.clear()
             who = self._owners[name] = info.tenant, info.user
         try:
-            with commons.requests.hold(who, 1), commons.memory.hold(who, MEMORY) as take:
+            with commons.requests.hold(who, 1), commons.memory.hold(who, MEMORY + exchange.backlog) as take:
                 exchange.request.state.keep_place()
                 yield Visit(exchange, name, key, take, commons.drain, commons.client)
         except NotRunning:

@@ -21,7 +21,6 @@ from jaild.guest.runners.agent import messages
 from jaild.guest.runners.agent.messages import Done, Entry
 
 _METADATA = "x-metadata-"
-_WAITING = 1 << 20  # of a body, in the HTTP server's queue
 _ONE_RANGE = re.compile(r"bytes=(?:([0-9]{1,18})-([0-9]{1,18})?|(-[1-9][0-9]{0,17}))")
 _ANY_PAGE = {"Access-Control-Allow-Origin": "*"}  # a signature is all the authority, and a browser adds none
 
@@ -81,7 +80,6 @@ async def _upload(visit: Visit, path: str | None, answer_headers: dict[str, str]
     headers = visit.exchange.request.headers
     upload = Upload(headers.get("content-type", ""), headers.get("content-encoding", "identity").lower(), path)
     metadata = {name.removeprefix(_METADATA): value for name, value in headers.items() if name.startswith(_METADATA)}
-    visit.take_memory(_WAITING)
     async with visit.enter("write") as (_, agent):
         written = await gathered(visit, _write(visit.exchange, upload, metadata, agent), _shown)
     await visit.exchange.respond(as_json(written, 200, answer_headers))

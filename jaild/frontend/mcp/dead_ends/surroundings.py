@@ -17,7 +17,7 @@ def _elsewhere(line: str, _: Evidence, session: SessionInfo) -> str | None:
 
 def _read_only(_: str, seen: Evidence, session: SessionInfo) -> str:
     if session.writable_system and not seen.scratch:
-        return "Nothing can be made in / itself, or in a shared folder. Use the workspace (~), /opt, /srv or /var."
+        return "Nothing can be made in / itself, or in a shared folder. Use the workspace (~), /app, /opt or /srv."
     return (
         "Only the workspace (~) and /tmp can be written under this policy. Choose a path there, or install with "
         "--prefix ~/.local, whose bin is on PATH."
