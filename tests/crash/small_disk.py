@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.support import JAILD, Host
+from tests.support import JAILD, Host, until
 
 MKFS = {"ext4": ["/sbin/mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["/sbin/mkfs.xfs", "-q", "-K"]}
 
@@ -32,12 +32,15 @@ def on_a_small_disk(folder, size, policy="", bounds="", kind="ext4"):
 
 @contextmanager
 def full(host, but=0):
-    with host.filler.open("wb", buffering=0) as filler:
+    def filled():
         for size in (1 << 20, 4096):
             with suppress(OSError):
                 for _ in range(1024):
                     os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
-    assert os.statvfs(host.filler).f_bavail < 16
+        return os.statvfs(host.filler).f_bavail < 16  # the supervisor may have freed some just now
+
+    with host.filler.open("wb", buffering=0) as filler:
+        until(filled, "the disk to be full")
     os.truncate(host.filler, host.filler.stat().st_size - but)
     try:
         yield
