@@ -174,8 +174,9 @@ class Host:
     `policy` and `config` are the text of policy.toml and jaild.toml. `command` replaces the way jaild is started.
     """
 
-    def __init__(self, policy="", config="", command=JAILD):
-        self.dir = Path(tempfile.mkdtemp(prefix="jaild-test-"))
+    def __init__(self, policy="", config="", command=JAILD, folder=None):
+        self.dir = folder or Path(tempfile.mkdtemp(prefix="jaild-test-"))
+        self.dir.mkdir(exist_ok=True)
         self.dir.chmod(0o755)
         self.socket, self.state, self.log = str(self.dir / "jaild.sock"), self.dir / "state", self.dir / "log"
         self.policy, self.config = self.dir / "policy.toml", self.dir / "jaild.toml"
