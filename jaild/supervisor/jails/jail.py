@@ -19,12 +19,11 @@ from jaild.supervisor.cgroups.interface import Counters, Group
 from jaild.supervisor.cgroups.members import kill_members
 from jaild.supervisor.jails.folders import Folders
 from jaild.supervisor.jails.parent import Parent
-from jaild.supervisor.jails.pipes import READ_SIZE, Pipes
+from jaild.supervisor.jails.pipes import MOST_WAITING, READ_SIZE, Pipes
 from jaild.supervisor.jails.users import User
 from jaild.supervisor.network.link import Link
 
 REPORT: msgspec.msgpack.Decoder[orders.Report | orders.Saved] = msgspec.msgpack.Decoder(orders.Report | orders.Saved)
-_LAST_DRAIN = 1 << 20  # more than a socket holds, and a bound whatever a guest goes on writing
 _LINGER_SECONDS = 0.5
 
 
@@ -143,9 +142,9 @@ class Jail:
         return report
 
     def drain(self, sink: Sink) -> None:
-        """Copy what the pipes still hold."""
+        """Copy what the pipes still hold, but not all that a guest goes on writing."""
         for fd in list(self.pipes.outputs):
-            for _ in range(_LAST_DRAIN // READ_SIZE):
+            for _ in range(MOST_WAITING // READ_SIZE):
                 if self._copy(fd, sink) < READ_SIZE:
                     break
         if self.ended_by:  # `watch` may have been cut short before it read of the saved file

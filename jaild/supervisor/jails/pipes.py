@@ -14,6 +14,8 @@ import trio
 from jaild.protocol.channel import Channel
 
 READ_SIZE = 1 << 16
+_BUFFER = 1 << 17  # which the kernel doubles. The host's default may be many MiB
+MOST_WAITING = 8 * _BUFFER  # more than one stream's socket holds
 
 
 class Pipes:
@@ -79,4 +81,5 @@ class Pipes:
 def _pair() -> tuple[int, int]:
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
+    theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
     return ours.detach(), theirs.detach()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.security.harness import Edit, altered_jaild
 from tests.support import Host, descendants_of, is_running, new_user, until
 
 # sendfile keeps the pipe's lock while it waits for the socket, and init then waits for the lock.
@@ -70,3 +71,10 @@ def test_a_helper_that_ends_just_after_the_program_loses_no_output(mcp):
 
 def test_large_input_arrives_whole_while_output_flows(mcp):
     mcp.sh("tee /dev/stderr | wc -c", stdin="x" * 3_000_000).prints("3000000\n").has(stderrBytes=3_000_000)
+
+
+def test_no_output_is_lost_on_a_host_with_large_socket_buffers(tmp_path):
+    made = "    ours, theirs = socket.socketpair()\n"
+    as_wmem_default_would = made + "    theirs.setsockopt(socket.SOL_SOCKET, 32, 8 << 20)  # SO_SNDBUFFORCE\n"
+    with Host(command=altered_jaild(tmp_path, [Edit("supervisor/jails/pipes.py", made, as_wmem_default_would)])) as own:
+        own.mcp().sh("head -c 20000000 /dev/zero").has(status="ok", stdoutBytes=20_000_000)
