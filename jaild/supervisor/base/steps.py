@@ -16,6 +16,6 @@ class step:
         if isinstance(error, Exception) and not isinstance(error, JaildError):
             raise JaildError(
                 "sandbox_error",
-                f"Nothing ran, because the jail's {self._layer} could not be set up ({error}). "
+                f"Nothing ran, because the jail's {self._layer} could not be set up ({str(error) or repr(error)}). "
                 "Try once more; if it fails again, ask the operator to run `jaild doctor`.",
             ) from error

@@ -65,7 +65,7 @@ class Jails:
         """
         theirs: dict[str, int] = {}
         self._last_build = trio.current_time()
-        with ExitStack() as undo, step("process"), trio.fail_after(_BUILD_SECONDS, shield=True):
+        with ExitStack() as undo, step("process"), trio.move_on_after(_BUILD_SECONDS, shield=True):
             try:
                 undo.callback(self.discard, jail := self._provide(blueprint, theirs))
                 own(jail)
@@ -82,7 +82,12 @@ class Jails:
                     )
                     jail.link.open_doors()
             undo.pop_all()
-        return jail
+            return jail
+        raise JaildError(
+            "sandbox_error",
+            f"Nothing ran, because the jail was not ready within {_BUILD_SECONDS} s. The host is overloaded, or a "
+            "folder in the policy's [mounts] is slow to answer. Try again.",
+        )
 
     def discard(self, jail: Jail) -> None:
         if not jail.discarded:

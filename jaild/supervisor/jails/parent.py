@@ -46,16 +46,18 @@ class Parent:
         """
         request, self._dead = Fork(self._dead[:_AT_ONCE]), self._dead[_AT_ONCE:]
         try:
-            with theirs:
-                if not self.channel.offer(request, [theirs.fileno()]):
-                    async with self._turn:
-                        await self.channel.send(request, [theirs.fileno()])
-            pidfd = await _descriptor(ours)
+            # On a clock of its own: its death ends every jail, so it must not answer for time that was lost elsewhere.
+            with trio.fail_after(_PATIENCE_SECONDS, shield=True):
+                with theirs:
+                    if not self.channel.offer(request, [theirs.fileno()]):
+                        async with self._turn:
+                            await self.channel.send(request, [theirs.fileno()])
+                pidfd = await _descriptor(ours)
         except LOST:
             raise _lost() from None
-        except trio.Cancelled:  # the build's time is up
+        except trio.TooSlowError:
             self.kill()
-            raise
+            raise _lost() from None
         found = _PIDS.search(read(f"/proc/self/fdinfo/{pidfd}"))
         pids = found[1].split() if found else []  # from the host's namespace inward
         # Outside its own namespace a template can name one process, by SO_PEERPIDFD on its sockets: this one.
