@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -79,6 +80,12 @@ class Rule(NamedTuple):
         )
 
 
+@lru_cache(maxsize=4096)
+def parse_rules(entries: tuple[str, ...], key: str = "allow") -> tuple[Rule, ...]:
+    """Cached, since a list may be long and every jail needs it."""
+    return tuple(Rule.parse(entry, key) for entry in entries)
+
+
 class Server(NamedTuple):
     """A server that the operator named in a URL."""
 
@@ -101,7 +108,7 @@ class NetworkPolicy(Struct, frozen=True):
         self.proxy_server()
 
     def rules(self) -> tuple[Rule, ...]:
-        return tuple(Rule.parse(entry) for entry in self.allow)
+        return parse_rules(self.allow)
 
     def pinned(self) -> dict[str, str]:
         """`hosts`, with its names in their one spelling."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from jaild.errors import JaildError, quote
 from jaild.policy import tomlfile
 from jaild.policy.mounts import unit_hint
-from jaild.policy.network import Rule
+from jaild.policy.network import Rule, parse_rules
 
 MAX_SECRETS, MAX_HOSTS, MAX_VALUE = 64, 32, 8192
 REFERENCE = re.compile(r"\{secrets\.(\w+)\}")  # in [env] and [system.files], it stands for the placeholder
@@ -24,7 +24,7 @@ class Secret(Struct, frozen=True):
     placeholder: str = ""  # filled in when the policy loads
 
     def rules(self) -> tuple[Rule, ...]:
-        return tuple(Rule.parse(entry, "hosts") for entry in self.hosts)
+        return parse_rules(self.hosts, "hosts")
 
 
 class Grant(Struct, frozen=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import trio
+
 from jaild.errors import JaildError
 from jaild.policy import languages, secrets
 from jaild.policy.config import Config
@@ -24,11 +26,16 @@ class Settings:
         self.store, self.bases = Store(self.config.images), _bases(self.config)
         self.after_reload: list[Callable[[], None]] = []
         self.generation = 0  # whatever was prepared under an earlier one is stale
+        self._reading = trio.Lock()  # so that an earlier reading never replaces a later one
 
     def keyring_for(self, tenant: str, user: str) -> Keyring:
         return self._keyrings[id(self.config.policy_for(tenant, user))]
 
     async def reload(self) -> None:
+        async with self._reading:
+            await self._reload()
+
+    async def _reload(self) -> None:
         try:
             config = await in_thread(self._load)
             found = await in_thread(languages.Languages, config.languages)
@@ -47,20 +54,23 @@ class Settings:
             log.warning("changes to [host] take effect at the next restart")
 
     async def notice_new_toolchains(self) -> None:
-        if (stamp := languages.stamp()) == self._stamp:
+        if languages.stamp() == self._stamp:
             return
-        try:
-            self.languages = await in_thread(languages.Languages, self.config.languages)
-        except JaildError as error:
-            log.error("the old language files stay in force: %s", error)
-        self._stamp = stamp
-        self.generation += 1
+        async with self._reading:
+            if (stamp := languages.stamp()) != self._stamp:  # of many calls at once, only the first reads the files
+                try:
+                    self.languages = await in_thread(languages.Languages, self.config.languages)
+                except JaildError as error:
+                    log.error("the old language files stay in force: %s", error)
+                self._stamp = stamp
+                self.generation += 1
 
 
 def _bases(config: Config) -> dict[str, Base]:
     """By name, the images that the policies use. Each keeps its digest until the next reload."""
     config.check_images()
-    return {name: Base.named(Store(config.images), name) for each in config.policies() if (name := each.system.image)}
+    names = {each.system.image for each in config.policies()} - {""}
+    return {name: Base.named(Store(config.images), name) for name in names}
 
 
 def _keyrings(config: Config) -> dict[int, Keyring]:
