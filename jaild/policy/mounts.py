@@ -10,11 +10,9 @@ from jaild import locations
 from jaild.errors import quote
 
 MAX_MOUNTS = 16  # each is a descriptor in the launcher's request
-JAILS_OWN = (
-    *("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/usr", "/etc", "/dev", "/proc", "/sys", "/tmp"),
-    *("/var/tmp", "/var/empty", "/code", "/output", "/workspaces", "/jaild", "/.layers", "/.cover"),
-    locations.TOOLCHAINS,
-)
+BESIDE_USR = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+NEVER_AN_IMAGES = ("/dev", "/proc", "/sys", "/tmp", "/code", "/output", "/workspaces", "/jaild", "/.layers", "/.cover")
+JAILS_OWN = (*BESIDE_USR, "/usr", "/etc", "/var/tmp", "/var/empty", locations.TOOLCHAINS, *NEVER_AN_IMAGES)
 _NEVER_SHOWN = ("/dev", "/proc", "/sys", os.path.dirname(locations.CONFIG))
 
 

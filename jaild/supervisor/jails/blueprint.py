@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from jaild.policy.model import Policy
+from jaild.policy.mounts import NEVER_AN_IMAGES
 from jaild.protocol.identity import SANDBOX_FOLDER, Account, Who
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.launcher.spec import Role
 from jaild.supervisor.storage.system import System
-
-_JAILS_OWN = ("dev", "proc", "sys", "tmp", "code", "output", "workspaces", "jaild", ".layers", ".cover")
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Outline:
 
     @classmethod
     def of(cls, system: System, policy: Policy, sandbox: bool, sudo: str) -> "Outline":
-        taken = {*_JAILS_OWN, *(path.split("/")[1] for path in (*policy.mounts, *policy.system.files))}
+        taken = {path.split("/")[1] for path in (*NEVER_AN_IMAGES, *policy.mounts, *policy.system.files)}
         if sandbox:
             taken |= {"home"} if system.base.has_project else {"home", SANDBOX_FOLDER[1:]}
         links = tuple(sorted(link for link in system.links.items() if link[0] not in taken))

@@ -8,11 +8,13 @@ import stat
 from pathlib import Path
 
 from jaild import locations
+from jaild.policy.mounts import BESIDE_USR
 from jaild.protocol.identity import ORDINARY_ACCOUNT, SANDBOX_ACCOUNT, SANDBOX_FOLDER
 from jaild.protocol.orders import CODE_DIRECTORY, FOLDER_LIST, IMAGE_SETTINGS, OUTPUT_DIRECTORY, SUDO
 from jaild.supervisor.jails.blueprint import Blueprint, Outline, Root
 from jaild.supervisor.launcher.spec import (
     INSIDE_ID,
+    NAME_FILES,
     Bind,
     Cover,
     Directory,
@@ -26,7 +28,6 @@ from jaild.supervisor.launcher.spec import (
 )
 
 _MEMINFO = "/etc/meminfo"
-_TOP_LEVEL = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _HOST_PATHS = (
     locations.TOOLCHAINS,
     "/etc/alternatives",
@@ -52,8 +53,7 @@ _LINKS = {
     "/var/tmp": "/tmp",
 }
 _GENERATED = {
-    "/etc/hostname": b"jail\n",
-    "/etc/hosts": b"127.0.0.1 localhost jail\n::1 localhost\n",
+    **{f"/{path}": text.encode() for path, text in NAME_FILES.items()},
     "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
 }
 _MOUNT_POINTS = ("/proc", "/tmp", "/dev/shm", "/dev/pts", "/etc/jail", "/workspaces", "/var/empty", "/.layers")
@@ -110,7 +110,7 @@ def _places_for(image: Outline) -> list[Mount]:
 def _hosts_system(root: Root) -> tuple[list[Mount], dict[str, str]]:
     """Its mounts, and by their targets the host's files to copy."""
     plan: list[Mount] = [Bind("/usr", f"{root.system}/usr")]
-    for path in _TOP_LEVEL:
+    for path in BESIDE_USR:
         if os.path.islink(path):
             plan.append(Symlink(path, os.readlink(path)))
         elif os.path.isdir(path):

@@ -20,7 +20,7 @@ from jaild.protocol.orders import Ready
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.launcher.credentials import enter_user_namespace, take_jail_ids
 from jaild.supervisor.launcher.mounts import apply_mounts
-from jaild.supervisor.launcher.spec import Role, Spawn
+from jaild.supervisor.launcher.spec import HOSTNAME, Role, Spawn
 
 T = TypeVar("T")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -92,7 +92,7 @@ def enter_namespaces(root: int | None) -> None:
     linux.unshare(
         linux.CLONE_NEWNS | linux.CLONE_NEWNET | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS | linux.CLONE_NEWCGROUP
     )
-    linux.sethostname(b"jail")
+    linux.sethostname(HOSTNAME.encode())
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
         fcntl.ioctl(sock, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 

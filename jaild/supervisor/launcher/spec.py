@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 INSIDE_ID = 1000  # the uid and gid that every jail sees
+HOSTNAME = "jail"
+NAME_FILES = {"etc/hostname": f"{HOSTNAME}\n", "etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"}
 LIBRARY = "library"  # begins the name of each descriptor from which a template imports jaild
 
 

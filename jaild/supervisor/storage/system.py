@@ -13,7 +13,7 @@ from jaild.linux import syscalls as linux
 from jaild.protocol.identity import Account
 from jaild.protocol.orders import IMAGE_SETTINGS
 from jaild.supervisor.base.bases import Base
-from jaild.supervisor.launcher.spec import INSIDE_ID
+from jaild.supervisor.launcher.spec import INSIDE_ID, NAME_FILES
 from jaild.supervisor.storage import idmap
 from jaild.supervisor.storage.layer import Layer
 
@@ -86,8 +86,7 @@ def _write_settings(folder: str, added: set[str], base: Base, account: Account, 
     """Real files, since a guest's useradd replaces them."""
     name, manifest = account.name, base.manifest
     files = {
-        "etc/hostname": "jail\n",
-        "etc/hosts": "127.0.0.1 localhost jail\n::1 localhost\n",
+        **NAME_FILES,
         "etc/passwd": _with_entry(
             manifest.passwd or "root:x:0:0:root:/root:/bin/sh",
             f"{name}:x:{INSIDE_ID}:{INSIDE_ID}:{name}:{account.home}:/bin/sh",
