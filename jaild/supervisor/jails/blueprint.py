@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from jaild.errors import JaildError, quote
 from jaild.policy.model import Policy
-from jaild.policy.mounts import NEVER_AN_IMAGES
+from jaild.policy.mounts import NEVER_AN_IMAGES, overlap
 from jaild.protocol.identity import SANDBOX_FOLDER, Account, Who
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.launcher.spec import Role
@@ -91,3 +92,18 @@ class Blueprint:
     overlays: tuple[str, ...]  # paths in the root that get a throwaway writable layer
     linked: bool  # to the relay
     database: bool  # it may reach the policy's SQL server
+
+    def __post_init__(self) -> None:
+        """A sandbox's folders are its guest's, so root can put nothing in them."""
+        if self.root.sandbox and self.linked:
+            for path in self.policy.system.files:
+                _require_apart(path, "/home", SANDBOX_FOLDER)
+            for path in self.policy.mounts:
+                _require_apart(path, self.account.home, SANDBOX_FOLDER)
+
+
+def _require_apart(path: str, *folders: str) -> None:
+    for folder in folders:
+        if overlap(path, folder):
+            problem = f"Nothing ran, because the policy's {quote(path)} overlaps a sandbox's own {folder}"
+            raise JaildError("invalid_config", f"{problem}. Ask the operator to move it to a place such as /data.")

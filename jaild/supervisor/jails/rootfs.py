@@ -122,6 +122,9 @@ def _hosts_system(root: Root) -> tuple[list[Mount], dict[str, str]]:
     bound = sorted(shown.items() - copies.items())
     plan += [Bind(target, source) for target, source in bound if os.path.exists(source)]
     plan += [Hide(path) for path in _MAY_HOLD_CREDENTIALS]
+    state = Path(os.path.realpath(root.state_dir))
+    if any(isinstance(each, Bind) and state.is_relative_to(each.target) for each in plan):  # as in /usr/local/var
+        plan += [Hide(f"{state}/mounts"), Hide(str(state))]  # or this root would keep every live workspace mounted
     return plan, copies | {path: path for path in _COPIED} | {"/etc/ld.so.cache": f"{root.system}/etc/ld.so.cache"}
 
 

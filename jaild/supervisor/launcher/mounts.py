@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 
 from jaild.linux import syscalls as linux
 from jaild.supervisor.launcher.spec import Bind, Cover, Directory, File, Filesystem, Hide, Mount, Symlink, Tree
@@ -76,6 +77,8 @@ def _hide(target: str) -> None:
         is_directory = stat.S_ISDIR(os.stat(target).st_mode)
     except FileNotFoundError:
         return
+    with suppress(OSError):  # it is no mount point
+        linux.umount2(target, linux.MNT_DETACH)
     linux.mount("/var/empty" if is_directory else "/dev/null", target, "", linux.MS_BIND)
     if is_directory:
         linux.mount_setattr(linux.AT_FDCWD, target, 0, linux.MOUNT_ATTR_RDONLY)

@@ -58,7 +58,7 @@ class Filesystem(Struct, tag=True):
 
 
 class Hide(Struct, tag=True):
-    """Cover a file or directory, if it exists, with an empty one."""
+    """Cover a file or directory, if it exists, with an empty one. A mount there is let go first."""
 
     target: str
 

@@ -1,6 +1,10 @@
 """A jail looks like an ordinary machine."""
 
-from tests.support import Host
+from pathlib import Path
+
+from jaild.client import SyncClient
+from tests.supervisor.helpers import refused
+from tests.support import JAILD, Host
 
 LANGUAGE = """
 name = "extra"
@@ -47,3 +51,27 @@ def test_a_languages_mounts_stand_in_unless_the_policy_keeps_the_hosts(tmp_path)
         host.policy.write_text('[system]\nhost_packages = ["pyhton"]')
         for command in (["reload"], ["check", host.policy]):
             assert "did you mean 'python'?" in host.cli("policy", *command).stderr
+
+
+def test_a_state_directory_in_usr_shows_in_no_jail(tmp_path):
+    in_usr = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /usr/games && exec "$@"', tmp_path, *JAILD]
+    tmp_path.chmod(0o755)
+    (tmp_path / "state").mkdir(0o755)
+    host = Host(command=in_usr)
+    host.state = Path("/usr/games/state")
+    with host, SyncClient(host.socket) as client:
+        client.run("true", user="other")
+        client.reload()  # the next root is assembled while that workspace is mounted
+        seen = client.run(f"ls -A {host.state}; grep {host.state}/ /proc/mounts | grep ext4", scratch=True)
+        assert (seen.stdout.text, seen.stderr.text) == ("", "")
+
+
+def test_a_sandbox_is_refused_a_folder_or_file_that_its_own_folders_would_hide():
+    with Host() as host, SyncClient(host.socket) as client:
+        for table, path in (("mounts", "/home/user/data"), ("mounts", "/workspace"), ("system.files", "/home/a")):
+            host.policy.write_text(f'{table}."{path}" = "/usr/share"')
+            client.reload()
+            with refused("invalid_config", f"'{path}' overlaps"):
+                client.create_sandbox(60)
+            assert client.run(f"test -e {path}", scratch=True).status == "ok"
+        assert client.sandboxes() == []
