@@ -3,6 +3,7 @@
 import glob
 import os
 import shutil
+from pathlib import Path
 
 from jaild.admin.toolchains import apt
 from jaild.admin.toolchains.commands import output, run, say
@@ -18,8 +19,9 @@ def install(root: DebianRoot, prefix: str, scratch: str) -> dict[str, str]:
     tree = f"{scratch}/tree"
     # The extract variant only unpacks: it mounts nothing, and runs none of the packages' scripts.
     options = ["--variant=extract", "--mode=root", "--skip=check/qemu,chroot/mount,essential/unlink,cleanup/apt/cache"]
-    proxies = output("apt-config", "dump", "--no-empty", "Acquire::http", "Acquire::https").splitlines()
-    options += [f"--aptopt={line}" for line in proxies]
+    proxies = Path(scratch, "apt.conf")  # they may hold a password, and every account can read a command line
+    proxies.write_text(output("apt-config", "dump", "--no-empty", "Acquire::http", "Acquire::https"))
+    options.append(f"--aptopt={proxies}")
     run(
         ["mmdebstrap", *options, f"--include={','.join(root.packages)}", root.suite, tree, mirror],
         f"Check that the mirror has {root.suite}, that debian-archive-keyring is up to date, and the free disk space.",
