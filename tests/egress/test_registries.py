@@ -92,6 +92,15 @@ def test_an_index_that_cannot_be_tried_is_allowed_with_a_warning(allow_registry,
     assert '["unknown.test:443"]' in done.stdout and "trial download" in done.stderr
 
 
+def test_the_policy_in_force_is_extended_and_never_replaced(allow_registry, offline, tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/jaild.toml").write_text('policy = "batch"\n')
+    index = {"PIP_INDEX_URL": "https://unknown.test/simple"}
+    assert "names batch" in allow_registry("pip", *offline, "--policy", "default", **index).stderr
+    assert allow_registry("pip", *offline, **index).returncode == 0
+    assert tomllib.loads((tmp_path / "etc/policy.toml").read_text())["extends"] == "batch"
+
+
 def test_an_isolated_policy_and_a_file_index_are_refused_and_nothing_is_written(allow_registry, offline, tmp_path):
     assert "isolated" in allow_registry("pip", *offline, "--policy", "strict").stderr
     assert "not an http(s) server" in allow_registry("pip", *offline, PIP_INDEX_URL="file:///srv/wheels").stderr

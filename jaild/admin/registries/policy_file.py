@@ -28,6 +28,7 @@ class PolicyFile:
         self.socket = load_config(self._config).socket if settings else locations.SOCKET
         name, directory = policy or settings.get("policy", "default"), os.path.dirname(self._config)
         self._adopt = name in BUILT_IN
+        self._extends = name if self._adopt else "default"
         self.path = f"{directory}/policy.toml" if self._adopt else policy_path(name, "." if policy else directory)
         exists = os.path.exists(self.path)
         self.policy = load_policy(name if self._adopt else self.path if exists else "default")
@@ -35,6 +36,12 @@ class PolicyFile:
             raise JaildError(
                 "not_allowed",
                 f'The policy {name} is isolated, so it can allow no host. Use one with extends = "default".',
+            )
+        if self._adopt and settings.get("policy", name) != name:
+            raise JaildError(
+                "conflict",
+                f"{self._config} names {settings['policy']}, and a new file that extends {name} would take its place. "
+                "Leave out --policy, or give it a file.",
             )
         if self._adopt and exists:
             raise JaildError(
@@ -66,7 +73,7 @@ class PolicyFile:
             undo.pop_all()
 
     def _change(self, changes: Changes) -> None:
-        document = _parse(self.path, 'extends = "default"\n')
+        document = _parse(self.path, f'extends = "{self._extends}"\n')
         for (*tables, key), value in changes.items():
             _set(_table(document, tables), key, value)
         secret = "@" in str(changes.get(("network", "proxy"), ""))
