@@ -6,6 +6,7 @@ import grp
 import json
 import os
 import pwd
+import resource
 import signal
 import socket
 import struct
@@ -293,6 +294,12 @@ def test_a_program_starts_with_no_signal_blocked_or_ignored(small):
         lines = client.run("exec grep -E '^Sig(Blk|Ign)' /proc/self/status", scratch=True).stdout.text.splitlines()
     glibcs_own = 0b11 << 31
     assert [int(line.split()[1], 16) & ~glibcs_own for line in lines] == [0, 0]
+
+
+def test_a_crash_calls_no_core_handler_and_no_program_runs_in_real_time(small):
+    limits = "import resource as r; seen = [r.getrlimit(r.RLIMIT_CORE), r.getrlimit(r.RLIMIT_RTPRIO)]"
+    core = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
+    assert look(small, limits) == [[core, core], [0, 0]]
 
 
 def test_a_jail_is_a_session_of_its_own_with_no_terminal(small):

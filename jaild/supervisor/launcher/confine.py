@@ -24,7 +24,11 @@ from jaild.supervisor.launcher.spec import HOSTNAME, Role, Spawn
 
 T = TypeVar("T")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
-_OPEN_FILES = 16384
+_RESOURCE_LIMITS = {
+    resource.RLIMIT_CORE: 1,  # at 0, the kernel still pipes a crashed guest's memory to the host's handler, as root
+    resource.RLIMIT_NOFILE: 16384,
+    resource.RLIMIT_RTPRIO: 0,  # the CPU limit does not bind a real-time process
+}
 
 
 def reported(
@@ -101,9 +105,10 @@ def reset_process(fds: dict[str, int]) -> None:
     os.setsid()
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.dup2(fds[name], number)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    open_files = min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
+    for kind, most in _RESOURCE_LIMITS.items():
+        inherited = resource.getrlimit(kind)[1]
+        limit = most if inherited == resource.RLIM_INFINITY else min(most, inherited)
+        resource.setrlimit(kind, (limit, limit))
 
 
 def close_all_but(*keep: int) -> None:

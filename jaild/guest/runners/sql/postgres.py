@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import site
 import socket
 import sys
@@ -25,8 +24,7 @@ except ImportError:
 
 class Postgres(Database):
     def __init__(self, settings: str, timeout: float) -> None:
-        # Neither a core file nor libpq's ~/.pgpass and ~/.postgresql may connect the password with the workspace.
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # libpq's ~/.pgpass and ~/.postgresql must not connect the password with the workspace.
         os.environ["HOME"] = "/nonexistent"
         extensions.string_types.clear()  # values stay in the server's own spelling
         parameters = {"connect_timeout": "15", "fallback_application_name": "jaild"} | json.loads(settings)
