@@ -22,6 +22,7 @@ from jaild.errors import JaildError, quote
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 MAX_TOP_LEVEL = 64  # names in an image's root: each is a descriptor in the launcher's request
 MAX_MANIFEST = 1 << 20
+MAX_VARIABLES = 1024  # the supervisor goes through them for each session
 
 Digest = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[^=\x00]+\Z")]
@@ -35,7 +36,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     reference: str  # what it was pulled from, with no password
     created: float
     size: int  # unpacked
-    env: dict[Variable, Text] = {}
+    env: Annotated[dict[Variable, Text], Meta(max_length=MAX_VARIABLES)] = {}
     passwd: Text = ""  # its /etc/passwd
     group: Text = ""
 

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import signal
 import stat
 import subprocess
 import tempfile
@@ -15,11 +14,11 @@ import msgspec
 
 from jaild.admin.images.tree import ROOT, Apt
 from jaild.admin.images.workshop import Workshop
-from jaild.admin.toolchains.commands import say
+from jaild.admin.toolchains.commands import prepare_to_write, say
 from jaild.errors import JaildError, quote
 from jaild.linux import files, syscalls
 from jaild.policy.config import Config
-from jaild.policy.images import MAX_MANIFEST, NAME, Manifest, Store
+from jaild.policy.images import MAX_MANIFEST, MAX_VARIABLES, NAME, Manifest, Store
 
 
 def check_name(name: str) -> None:
@@ -54,10 +53,7 @@ class Shelf(Store):
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer, with what earlier ones left behind removed."""
-        os.umask(0o022)
-        for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as for Ctrl-C, which removes the draft
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, signal.default_int_handler)
+        prepare_to_write()
         try:
             for name, mode in (("names", 0o755), ("sha256", 0o700), ("drafts", 0o700)):
                 os.makedirs(f"{self.path}/{name}", mode, exist_ok=True)
@@ -87,8 +83,9 @@ class Shelf(Store):
 
     def add(self, workshop: Workshop, manifest: Manifest, apt: Apt | None) -> None:
         """Take the tree out of a workshop. Its processes are dead, and with them went the only way to it."""
-        if len(text := msgspec.json.encode(manifest)) > MAX_MANIFEST:
-            raise JaildError("too_large", "The image's ENV is too long. Build it with a shorter one.")
+        if len(text := msgspec.json.encode(manifest)) > MAX_MANIFEST or len(manifest.env) > MAX_VARIABLES:
+            problem = f"The image's ENV is too long, or has over {MAX_VARIABLES} variables"
+            raise JaildError("too_large", f"{problem}. Build it with a shorter one.")
         image = Path(tempfile.mkdtemp(dir=self._drafts))
         os.rename(f"{workshop.folder}/{ROOT}", image / "root")
         if not stat.S_ISDIR(os.lstat(image / "root").st_mode):

@@ -1,7 +1,6 @@
 """Installs several languages in one go, and carries on past those that fail."""
 
 import os
-import signal
 from collections.abc import Iterable
 
 from jaild import locations
@@ -20,10 +19,6 @@ def install_languages(directory: str, names: Iterable[str], *, everything: bool,
     order = in_order(languages, named)
     if os.geteuid() != 0:
         raise JaildError("not_allowed", "Installing a toolchain needs root: run this command with sudo.")
-    os.umask(0o022)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as for Ctrl-C, which removes the unfinished folder
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
     failed: list[str] = []
     with store.locked():
         for language in order:

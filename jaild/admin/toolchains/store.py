@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 from jaild import locations
-from jaild.admin.toolchains.commands import log_path, run, say
+from jaild.admin.toolchains.commands import log_path, prepare_to_write, run, say
 from jaild.errors import JaildError
 
 
@@ -20,6 +20,7 @@ def _builds() -> str:
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
     """Be the only installer, with what earlier ones left behind removed."""
+    prepare_to_write()
     os.makedirs(_builds(), exist_ok=True)
     # Not the folder itself: every jail can open that, and so could hold its lock.
     lock = os.open(f"{_builds()}/lock", os.O_CREAT | os.O_WRONLY | os.O_CLOEXEC, 0o600)

@@ -123,6 +123,11 @@ def test_too_much(store, entries, words):
     store.refuses(words, "pull", f"oci:{store.dir}/image", "--max-size", "1MiB")
 
 
+def test_too_many_variables(store):
+    write_image(store.dir / "image", layer(entry("a")), env=[f"A{number}=" for number in range(1025)])
+    store.refuses("over 1024 variables", "pull", f"oci:{store.dir}/image")
+
+
 def test_a_link_at_the_top_whose_target_is_not_text(store):
     write_image(store.dir / "image", layer(link("odd", "\udcff")))
     store.refuses("not printable", "pull", f"oci:{store.dir}/image")

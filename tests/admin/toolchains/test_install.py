@@ -31,9 +31,9 @@ class Host:
             f"[install]\n{install}\nprepare = '''{prepare}'''"
         )
 
-    def start(self, *arguments: str) -> subprocess.Popen[str]:
-        command = [sys.executable, "-c", ENTER, os.path.dirname(locations.PACKAGE), str(self.toolchains), "toolchain"]
-        command += [*arguments, "--config", str(self.folder / "jaild.toml")]
+    def start(self, *arguments: str, prelude: str = "") -> subprocess.Popen[str]:
+        command = [sys.executable, "-c", prelude + ENTER, os.path.dirname(locations.PACKAGE), str(self.toolchains)]
+        command += ["toolchain", *arguments, "--config", str(self.folder / "jaild.toml")]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, umask=0o077)
 
     def run(self, *arguments: str, status: int = 0) -> tuple[str, str]:
@@ -153,6 +153,37 @@ def test_an_interrupted_install_leaves_no_file_and_no_process(host, number):
     assert process.returncode != 0
     assert (os.listdir(host.toolchains), host.builds()) == ([".builds"], [])
     wait_until(lambda: has_ended(child))
+
+
+def test_a_signal_while_a_command_starts_ends_that_command(host):
+    host.define("sleep 30")
+    signalled = """import os, subprocess
+def start(self, argv, *arguments, begin=subprocess.Popen.__init__, **options):
+    begin(self, argv, *arguments, **options)
+    if "sleep 30" in argv:
+        print(self.pid, flush=True)
+        os.kill(os.getpid(), 15)
+subprocess.Popen.__init__ = start
+"""
+    child = int(host.start("install", "demo", prelude=signalled).communicate(timeout=20)[0].split()[0])
+    assert has_ended(child) and host.builds() == []
+
+
+def test_a_proxys_password_is_on_no_command_line(host, monkeypatch):
+    stand_ins = {
+        "apt-config": "echo 'Acquire::http::Proxy \"http://me:hunter2@127.0.0.1:9\";'",
+        "apt-get": "echo Debian http://127.0.0.1:9/debian",
+        "apt-cache": "true",
+        "dpkg-query": "echo mmdebstrap installed; echo debian-archive-keyring installed",
+        "mmdebstrap": 'echo "$*"; for a; do case $a in --aptopt=/*) grep -c hunter2 "${a#*=}";; esac; done; false',
+    }
+    for name, script in stand_ins.items():
+        (host.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (host.folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{host.folder}:{os.environ['PATH']}")
+    host.define("true", 'root = { suite = "trixie", packages = ["absent"] }')
+    err = host.run("install", "demo", status=1)[1]
+    assert "--variant=extract" in err and "hunter2" not in err and "\n    1\n" in err
 
 
 def test_a_killed_install_is_invisible_and_the_next_one_sweeps_it(host):
