@@ -6,11 +6,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, suppress
+from itertools import accumulate
 
 import msgspec
 import trio
 
-from jaild.protocol.identity import Who
+from jaild.protocol.identity import NOBODY, Who
 from jaild.protocol.results import RUN_SECONDS_BUCKETS, Usage
 from jaild.supervisor.base.tasks import in_thread, log
 
@@ -112,13 +113,15 @@ class Audit:
 
     async def _write(self) -> None:
         lines, self._lines = self._lines, []
-        data = b"".join(lines)
         try:
-            await in_thread(self._append, data)
+            await in_thread(self._append, b"".join(lines))
         except OSError as error:
             if not self._failing:
                 log.error("cannot write the audit log (%s); the newest entries wait in memory", error)
-            self._lines[:0] = data[-_MAX_UNWRITTEN:].splitlines(keepends=True)
+            kept = bisect.bisect(list(accumulate(map(len, reversed(lines)))), _MAX_UNWRITTEN)
+            if lost := len(lines) - kept:
+                self._omitted[NOBODY] += lost
+            self._lines[:0] = lines[lost:]
             self._failing = True
         else:
             self._failing = False
@@ -127,8 +130,10 @@ class Audit:
         with suppress(FileNotFoundError):
             if os.stat(self._path).st_size + len(data) > self._capacity // 2:
                 os.replace(self._path, f"{self._path}.1")
-        with open(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+        with open(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
-            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # a crash or a full disk tore the last line
-                file.write(b"\n")
-            file.write(data)
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # a crash tore the last line
+                data = b"\n" + data
+            if file.write(data) != len(data):
+                file.truncate(size)  # all of it is tried again
+                raise OSError("the disk is full")

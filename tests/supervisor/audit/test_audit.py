@@ -1,5 +1,6 @@
 import hashlib
 import json
+import resource
 import time
 
 import pytest
@@ -90,6 +91,20 @@ async def test_entries_outlast_a_failed_write_and_a_torn_line(tmp_path):
     folder.mkdir()
     (folder / "audit.jsonl").write_text('{"time": 1, "ev')
     assert json.loads((await _lines(audit))[0])["event"] == "kept"
+
+
+async def test_a_full_disk_doubles_no_entry_and_those_that_it_costs_are_counted(tmp_path):
+    audit, before = Audit(str(tmp_path), 64 << 20), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for number in range(100):
+        audit.record("kept", Who("tenant", "user"), number=number, padding="x" * 100_000)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5 << 20, before[1]))
+    try:
+        await audit.flush()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    await audit.aclose()
+    *kept, omitted = map(json.loads, (tmp_path / "audit.jsonl").read_bytes().splitlines())
+    assert [each["number"] for each in kept] == list(range(omitted["count"], 100)) and len(kept) > 80
 
 
 async def test_metrics_count_runs_and_show_a_tenant_only_its_own(service, root, name):
