@@ -62,6 +62,9 @@ class Store:
             return f"sha256:{os.path.basename(os.readlink(self.link(name)))}" if re.fullmatch(NAME, name) else None
         except FileNotFoundError:
             return None
+        except OSError as error:
+            problem = f"{self.link(name)} cannot be read as a link ({error.strerror})"
+            raise JaildError("invalid_config", f"{problem}. Copy the store with its links, as `cp -a` does.") from None
 
     def require(self, name: str) -> str:
         if digest := self.digest_of(name):

@@ -41,9 +41,10 @@ class Settings:
             found = await in_thread(languages.Languages, config.languages)
             config.check_names(found.all)
             keyrings, bases = await in_thread(_keyrings, config), await in_thread(_bases, config)
-        except JaildError as error:
+        except Exception as error:  # of any kind, since after SIGHUP nothing else would catch it
             log.error("reload refused; the old policies stay in force: %s", error)
-            raise JaildError(error.code, f"The old policies stay in force. {error}") from None
+            code = error.code if isinstance(error, JaildError) else "invalid_config"
+            raise JaildError(code, f"The old policies stay in force. {error}") from None
         self.config, self.languages, self._keyrings = config, found, keyrings
         self.store, self.bases = Store(config.images), bases
         self.generation += 1
