@@ -13,6 +13,7 @@ Code = Literal[
     "not_allowed",
     "unauthenticated",
     "conflict",
+    "rolled_back",
     "busy",
     "host_disk_full",
     "unavailable",

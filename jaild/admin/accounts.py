@@ -7,14 +7,14 @@ import pwd
 import subprocess
 from collections.abc import Callable
 
-from jaild.accounts import FRONT_END, GROUP, HTTP, OAUTH
+from jaild.accounts import CLUSTER, FRONT_END, GROUP, HTTP, OAUTH
 from jaild.errors import JaildError
 from jaild.linux.files import directory
 from jaild.linux.privileges import become
 
 
 def ensure_accounts() -> None:
-    """Create the groups and the front ends' accounts if they are missing. Needs root."""
+    """Create the groups and the unprivileged processes' accounts if they are missing. Needs root."""
     if not _missing():
         return
     with directory("/etc") as lock:  # two commands may start at once on a fresh host
@@ -41,7 +41,7 @@ def _missing() -> list[list[str]]:
     useradd = ["useradd", "--system", "--user-group", "--groups", GROUP]
     useradd += ["--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
     groups = [["groupadd", "--system", name] for name in (GROUP, OAUTH) if not _exists(grp.getgrnam, name)]
-    return groups + [[*useradd, name] for name in (FRONT_END, HTTP) if not _exists(pwd.getpwnam, name)]
+    return groups + [[*useradd, name] for name in (FRONT_END, HTTP, CLUSTER) if not _exists(pwd.getpwnam, name)]
 
 
 def _exists(look_up: Callable[[str], object], name: str) -> bool:

@@ -38,7 +38,7 @@ def with_client(body: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
     def command(socket: str | None, tenant: str | None, own_policy: str | None = None, **arguments: Any) -> None:
         async def main(path: str) -> int | None:
             async with Client(path, tenant=tenant) as client:
-                return await body(client, **arguments)
+                return await body(client.with_notices(show_notice), **arguments)
 
         try:
             with own_supervisor(own_policy, socket) if own_policy else reach_supervisor(socket) as path:
@@ -48,6 +48,10 @@ def with_client(body: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         sys.exit(code or 0)
 
     return command
+
+
+def show_notice(text: str) -> None:
+    click.echo(f"jaild: {harmless(text)}", err=True)
 
 
 def print_json(value: object) -> None:

@@ -15,10 +15,12 @@ async def command(client: Client, everything: bool, as_json: bool) -> None:
     if as_json:
         print_json(jails)
         return
+    clustered = any(jail.host for jail in jails)
     print_table(
-        ("ID", "TENANT", "USER", "WORKSPACE", "KIND", "AGE", "CPU", "MEMORY", "TASKS", "WHAT"),
+        (*["HOST"] * clustered, "ID", "TENANT", "USER", "WORKSPACE", "KIND", "AGE", "CPU", "MEMORY", "TASKS", "WHAT"),
         (
             (
+                *[j.host] * clustered,
                 j.id,
                 j.tenant,
                 j.user,

@@ -31,8 +31,9 @@ async def list_(client: Client, user: str | None, as_json: bool) -> None:
     if as_json:
         print_json(workspaces)
         return
+    clustered = any(each.host for each in workspaces)
     print_table(
-        ("TENANT", "USER", "NAME", "STATE", "ON DISK", "QUOTA", "SNAPSHOTS", "CREATED"),
+        ("TENANT", "USER", "NAME", "STATE", "ON DISK", "QUOTA", "SNAPSHOTS", "CREATED", *["HOST"] * clustered),
         (
             (
                 each.tenant,
@@ -43,6 +44,7 @@ async def list_(client: Client, user: str | None, as_json: bool) -> None:
                 Size(each.quota),
                 f"{each.snapshots} ({Size(each.snapshot_bytes)})" if each.snapshots else "-",
                 f"{datetime.fromtimestamp(each.created, UTC):%Y-%m-%d}" if each.created else "-",
+                *[each.host or "-"] * clustered,
             )
             for each in workspaces
         ),

@@ -11,20 +11,23 @@ import msgspec
 from jaild.client.loops import Loop
 from jaild.errors import JaildError
 from jaild.protocol import framing
-from jaild.protocol.envelope import Chunk, Refusal, Reply, Resize
+from jaild.protocol.envelope import Chunk, Notice, Refusal, Reply, Resize
 from jaild.protocol.shares import Overloaded
 from jaild.protocol.wire import Wire
 
 Source = AsyncIterable[bytes | Resize]
 Sink = Callable[[int, bytes], Awaitable[None]]
+Listener = Callable[[str], object]
 
-_MESSAGE: msgspec.msgpack.Decoder[Chunk | Reply | Refusal] = msgspec.msgpack.Decoder(Chunk | Reply | Refusal)
+_Message = Chunk | Reply | Refusal | Notice
+_MESSAGE: msgspec.msgpack.Decoder[_Message] = msgspec.msgpack.Decoder(_Message)
 
 
 class Connection(Wire):
     def __init__(self, sock: socket.socket, loop: Loop) -> None:
         super().__init__(sock)
         self.loop = loop  # its present user's
+        self.listener: Listener | None = None  # likewise
         self.descriptors: list[int] | None = None  # those that came, if any are wanted
 
     @classmethod
@@ -61,10 +64,14 @@ class Connection(Wire):
         return True
 
     async def receive(self) -> Chunk | Reply | Refusal:
-        while (body := self.take()) is None:
-            await self.loop.readable(self.socket)
-            self.fill(fds=self.descriptors)
-        return framing.decode(body, _MESSAGE)
+        while True:
+            while (body := self.take()) is None:
+                await self.loop.readable(self.socket)
+                self.fill(fds=self.descriptors)
+            if not isinstance(message := framing.decode(body, _MESSAGE), Notice):
+                return message
+            if self.listener:
+                self.listener(message.text)
 
     async def answer(self, sink: Sink | None) -> Reply | Refusal:
         while isinstance(message := await self.receive(), Chunk):

@@ -12,6 +12,7 @@ from jaild.client.metrics import exposition
 from jaild.client.requester import NOTHING, Requester
 from jaild.errors import JaildError
 from jaild.protocol import operations as op
+from jaild.protocol.cluster import GetLinkKey
 from jaild.protocol.results import Catalog, JailInfo, PackedImage, Reading, SavedWorkspace, TokenInfo, WorkspaceInfo
 
 Writer = Callable[[bytes], Awaitable[object]]
@@ -22,6 +23,12 @@ class _Enough(Exception):
 
 
 class OperatorMethods(Requester):
+    async def link_key(self) -> bytes | None:
+        """For a front end: a key that it shares with those under the same account on a cluster's other hosts."""
+        key: Any = bytes | None
+        found: bytes | None = await self._request(GetLinkKey(), key)
+        return found
+
     async def jails(self) -> list[JailInfo]:
         return await self._request(op.ListJails(), list[JailInfo])
 

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from jaild.client.connection import Connection, Sink, Source
+from jaild.client.connection import Connection, Listener, Sink, Source
 from jaild.client.loops.interface import Lock, Loop
 from jaild.errors import JaildError
 from jaild.protocol import framing
@@ -32,7 +32,13 @@ class Pool:
             connection.socket.close()  # with no shutdown, because after a fork the parent still uses it
 
     async def exchange(
-        self, loop: Loop, request: Request, who: Sender, source: Source | None, sink: Sink | None
+        self,
+        loop: Loop,
+        request: Request,
+        who: Sender,
+        source: Source | None,
+        sink: Sink | None,
+        listener: Listener | None,
     ) -> msgspec.Raw:
         """A request is sent once and never again, because it may have run. Cancelling this cancels it."""
         if len(request.operation) > framing.MAX_FRAME - 4096:
@@ -40,7 +46,7 @@ class Pool:
         if self._process != os.getpid():
             self._start_afresh()
         with self._shares.hold(who, 1):
-            answer = await self._exchange(await self._connection(loop), request, who, source, sink)
+            answer = await self._exchange(await self._connection(loop, listener), request, who, source, sink)
         if isinstance(answer, Reply):
             return answer.result
         raise JaildError(answer.code, answer.message) if isinstance(answer, Refusal) else answer
@@ -71,11 +77,11 @@ class Pool:
                 connection.close()
         return answer
 
-    async def begin(self, loop: Loop, request: Request) -> tuple[Connection, bytes]:
+    async def begin(self, loop: Loop, request: Request, listener: Listener | None) -> tuple[Connection, bytes]:
         """For a request that answers with one Chunk, and lasts until the caller closes its connection."""
         if self._process != os.getpid():
             self._start_afresh()
-        connection = await self._connection(loop)
+        connection = await self._connection(loop, listener)
         connection.descriptors = []
         try:
             await connection.send(request)
@@ -95,13 +101,12 @@ class Pool:
         async with self._senders.setdefault(who, connection.loop.lock()):
             return await connection.send(request)
 
-    async def _connection(self, loop: Loop) -> Connection:
-        while connection := self._take_idle():
-            if not connection.hung_up():
-                connection.loop = loop
-                return connection
+    async def _connection(self, loop: Loop, listener: Listener | None) -> Connection:
+        while (connection := self._take_idle()) and connection.hung_up():
             connection.close()
-        return await Connection.open(self.path, loop)
+        connection = connection or await Connection.open(self.path, loop)
+        connection.loop, connection.listener = loop, listener
+        return connection
 
     def _take_idle(self) -> Connection | None:
         try:

@@ -59,6 +59,7 @@ class PortMethods(Requester):
         # Wrong names and tokens are refused now, and not at the first connection.
         await self._request(op.GetSession(user=user, workspace=workspace, start=False), object)
         own = PortMethods(self.socket, tenant=self._tenant, token=self._token).with_workspace(self._workspace)
+        own._listener = self._listener
         with closing(own):
             connect = partial(own.connect_port, port, user=user, workspace=workspace, job_id=job_id)
             with Forwarder(port if local is None else local, connect, on_error) as forwarder:

@@ -9,7 +9,7 @@ import msgspec
 
 from jaild import locations
 from jaild.client import loops
-from jaild.client.connection import Connection, Sink, Source
+from jaild.client.connection import Connection, Listener, Sink, Source
 from jaild.client.pool import Pool
 from jaild.errors import JaildError
 from jaild.protocol import envelope, framing
@@ -25,6 +25,7 @@ class Requester:
         self._tenant, self._token = tenant, token
         self._oauth_user: str | None = None
         self._workspace: str | None = None
+        self._listener: Listener | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -63,6 +64,12 @@ class Requester:
         other._workspace = workspace
         return other
 
+    def with_notices(self, listener: Listener) -> Self:
+        """A client that shares this one's connections. A cluster's notices go to `listener`, and refuse nothing."""
+        other = copy.copy(self)
+        other._listener = listener
+        return other
+
     async def check_tokens(self, tokens: list[str]) -> list[bool]:
         """Which of up to 256 tokens are valid. This needs no token itself."""
         return await self._request(op.CheckTokens(tokens), list[bool])
@@ -74,10 +81,11 @@ class Requester:
         self, operation: op.Operation, result: type[T], source: Source | None = None, sink: Sink | None = None
     ) -> T:
         who = (self._token or self._tenant, self._oauth_user or getattr(operation, "user", None))
-        return decode(await self._pool.exchange(self._loop(), self._envelope(operation), who, source, sink), result)
+        request = self._envelope(operation)
+        return decode(await self._pool.exchange(self._loop(), request, who, source, sink, self._listener), result)
 
     async def _begin(self, operation: op.Operation) -> tuple[Connection, bytes]:
-        return await self._pool.begin(self._loop(), self._envelope(operation))
+        return await self._pool.begin(self._loop(), self._envelope(operation), self._listener)
 
     def _envelope(self, operation: op.Operation) -> envelope.Request:
         if isinstance(operation, op.WorkspaceOperation) and operation.workspace is None:
@@ -85,6 +93,7 @@ class Requester:
         try:
             encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
             request = envelope.Request(envelope.VERSION, encoded, self._tenant, self._token, self._oauth_user)
+            request.takes_notices = self._listener is not None
             f"{self._tenant}{self._token}{self._oauth_user}".encode()
         except (UnicodeEncodeError, OverflowError):
             message = "A name or path is not valid Unicode, or a number is too large. Correct it and call again."

@@ -86,6 +86,12 @@ class SyncClient:
         other._client = self._client.with_workspace(workspace)
         return other
 
+    def with_notices(self, listener: Callable[[str], object]) -> Self:
+        """A client that shares this one's connections. A cluster's notices go to `listener`, and refuse nothing."""
+        other = copy.copy(self)
+        other._client = self._client.with_notices(listener)
+        return other
+
     check_tokens = _plain(Client.check_tokens)
     identify = _plain(Client.identify)
     languages = _plain(Client.languages)
@@ -117,6 +123,7 @@ class SyncClient:
     sandbox_keys = _plain(Client.sandbox_keys)
     find_sandbox = _plain(Client.find_sandbox)
     connect_sandbox = _block(Client.connect_sandbox)
+    link_key = _plain(Client.link_key)
     jails = _plain(Client.jails)
     kill = _plain(Client.kill)
     reload = _plain(Client.reload)

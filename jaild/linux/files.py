@@ -33,3 +33,11 @@ def directory(path: str) -> Iterator[int]:
 def sync_directory(path: str) -> None:
     with directory(path) as fd:
         os.fsync(fd)
+
+
+def replace_durably(path: str, content: bytes) -> None:
+    with open(draft := f"{path}.new", "wb", buffering=0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+    sync_directory(os.path.dirname(path))

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from jaild import locations
 from jaild.errors import JaildError, quote
 from jaild.policy import files, mounts, tomlfile
+from jaild.policy.cluster import Cluster
 from jaild.policy.images import Store
 from jaild.policy.languages import Language
 from jaild.policy.load import load_policy
@@ -64,6 +65,7 @@ class _File(Struct, frozen=True):
     images: str = locations.IMAGES
     host: Host = field(default_factory=Host)
     tenants: dict[str, _Tenant] = {}
+    cluster: Cluster | None = None
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,12 @@ class Config:
     host: Host
     policy: Policy
     assigned: dict[tuple[str, str | None], Policy]
+    cluster: Cluster | None = None
 
     def __post_init__(self) -> None:
         private = {self.state_dir: f"the state directory, {self.state_dir}", self.socket: f"the socket {self.socket}"}
+        if self.cluster:
+            private |= {path: f"the cluster's {path}" for path in (self.cluster.key, self.cluster.secrets)}
         with _in_a_policy():
             for policy in self.policies():
                 mounts.check_apart(policy.mounts, private)
@@ -138,4 +143,5 @@ def load_config(
         host=file.host,
         policy=load_policy(policy) if policy else load_policy(file.policy, directory),
         assigned={who: loaded[name] for who, name in names.items()},
+        cluster=file.cluster and file.cluster.relative_to(directory),
     )

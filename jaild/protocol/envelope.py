@@ -7,12 +7,22 @@ from jaild.errors import Code
 VERSION = 1
 
 
+class Peer(Struct, frozen=True, tag=True):
+    """Who has connected, from SO_PEERCRED. The cluster agent begins each connection with the one that it acts for."""
+
+    uid: int
+    account: str
+    vouches: bool = False  # its group is accounts.OAUTH
+    routed: bool = False  # it comes through the agent
+
+
 class Request(Struct, tag=True):
     version: int
     operation: Raw  # decoded after the version is checked
     tenant: str | None = None
     token: str | None = None
     oauth_user: str | None = None  # of `tenant`, on the front end's word
+    takes_notices: bool = False
 
 
 class Chunk(Struct, tag=True):
@@ -27,6 +37,12 @@ class Resize(Struct, tag=True):
 
     rows: int
     columns: int
+
+
+class Notice(Struct, tag=True):
+    """Something that a cluster has to say besides the answer. A client that takes none is refused with it instead."""
+
+    text: str
 
 
 class Reply(Struct, tag=True):

@@ -9,6 +9,7 @@ DEFAULT_USER = "default"
 MAIN = "main"  # the workspace that every user has
 BEFORE_RESTORE = "before-restore"  # the snapshot that a rollback leaves
 OAUTH_TENANTS = "oauth:"  # begins the name of each provider's tenant; no account's name has a colon
+OWN_TENANTS = "jaild:"  # begins the names of those that belong to one host, even in a cluster
 SCRATCH = "/tmp/scratch"
 SANDBOX_FOLDER = "/workspace"  # lasts like a sandbox's home, since frameworks work there
 

@@ -20,6 +20,7 @@ class Identity(Struct):
     user: str | None  # set when a token pins it
     version: str
     reflinks: bool = False  # the state directory shares blocks between files, so snapshots and forks copy nothing
+    clustered: bool = False
 
 
 class LanguageInfo(Struct):
@@ -158,6 +159,7 @@ class JailInfo(Struct, kw_only=True):
     cpu_ms: float
     memory_bytes: int
     tasks: int
+    host: str | None = None  # in a cluster
 
 
 class TokenInfo(Struct):
@@ -187,6 +189,7 @@ class WorkspaceInfo(Struct, kw_only=True):
     snapshot_bytes: int = 0
     active: bool
     disabled: bool
+    host: str | None = None  # in a cluster
 
 
 class PackedImage(Struct, kw_only=True):

@@ -10,11 +10,11 @@ from jaild.protocol import framing
 class Wire:
     """Both directions are buffered, so a cancelled call never leaves half a frame. A lost peer is EOFError."""
 
-    def __init__(self, sock: socket.socket, limit: int = framing.MAX_FRAME) -> None:
+    def __init__(self, sock: socket.socket, limit: int = framing.MAX_FRAME, unread: bytes = b"") -> None:
         sock.setblocking(False)
         self.socket = sock
         self._limit = limit
-        self._incoming = bytearray()
+        self._incoming = bytearray(unread)
         self._outgoing = bytearray()
 
     def post(self, message: object) -> None:
@@ -51,6 +51,9 @@ class Wire:
 
     def take(self) -> bytearray | None:
         return framing.take(self._incoming, self._limit)
+
+    def unread(self) -> bytes:
+        return bytes(self._incoming)
 
     def hung_up(self) -> bool:
         poll = select.poll()

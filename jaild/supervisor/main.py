@@ -18,6 +18,7 @@ from jaild.linux import files
 from jaild.linux import syscalls as linux
 from jaild.policy.config import Host, load_config
 from jaild.supervisor.api.call import Service
+from jaild.supervisor.api.membership import Membership
 from jaild.supervisor.api.running import Chore, run_until_stopped
 from jaild.supervisor.audit.log import Audit
 from jaild.supervisor.base import uids
@@ -132,6 +133,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             transfers=Transfers(leases, sessions, index, images),
             snapshots=snapshots,
             sandboxes=Sandboxes(settings, index, sessions, leases, snapshots, audit, nursery),
+            membership=Membership(state.host_id, sessions),
             listing=trio.Lock(),
         )
         await contained(delete_discarded, index, images, outputs, index.discarded())  # what a crash interrupted
@@ -144,6 +146,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         chores: list[Chore] = [
             partial(every, 1, partial(_review, jails, sessions, standbys, outputs, meter)),
             partial(every, 0.25, service.sandboxes.expire),
+            partial(every, 0.25, service.membership.review),
             templates.keep,
             images.spare.keep,
             writers.watch,

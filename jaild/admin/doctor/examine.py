@@ -16,6 +16,7 @@ from jaild.admin.doctor.findings import Finding, judge
 from jaild.client import Client, RunResult, SessionInfo
 from jaild.errors import JaildError
 from jaild.policy.sizes import Size
+from jaild.protocol.identity import OWN_TENANTS
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ async def examine(client: Client) -> AsyncIterator[Finding]:
         yield cures.diagnose("supervisor", error)
         return
     yield Finding("supervisor", "ok", f"jaild {identity.version} answers, and knows us as tenant {identity.tenant}")
+    if identity.clustered and os.geteuid() == 0:  # any other tenant's jails may be on another host
+        client = client.with_tenant(f"{OWN_TENANTS}doctor")
     doctor = _Doctor(client)
     try:
         for finding in isolation.assess(await doctor.surroundings()):

@@ -17,8 +17,9 @@ from jaild.admin.install.snapshot import IndexSnapshot
 from jaild.client import Client
 from jaild.errors import JaildError
 from jaild.policy.config import load_config
+from jaild.protocol.identity import OWN_TENANTS
 
-_TRIAL_TENANT = "jaild:install"  # no account can have this name
+_TRIAL_TENANT = f"{OWN_TENANTS}install"
 _TRIAL_SECONDS = 180
 
 
@@ -29,7 +30,7 @@ class _Units:
 
     @classmethod
     def now(cls) -> "_Units":
-        units = (layout.SOCKET, layout.SERVICE, layout.HTTP)
+        units = (layout.SOCKET, layout.SERVICE, layout.CLUSTER, layout.HTTP)
         return cls(frozenset(filter(host.is_running, units)), frozenset(filter(host.is_enabled, units)))
 
 
@@ -78,7 +79,10 @@ def _start(changes: Changes, before: _Units, with_http: bool) -> None:
         host.say(f"restarting the service; running calls get {load_config().host.drain_timeout:g} s to finish")
     else:
         host.say("starting the service")
-    _restart({layout.SOCKET, layout.SERVICE}, new_socket=layout.UNIT_DIRECTORY / layout.SOCKET in changes)
+    _restart(
+        {layout.SOCKET, layout.SERVICE} | before.running & {layout.CLUSTER},
+        new_socket=layout.UNIT_DIRECTORY / layout.SOCKET in changes,
+    )
     trio.run(_run_a_jail)
     if with_http or layout.HTTP in before.running:
         host.systemctl("restart", layout.HTTP)
@@ -92,7 +96,7 @@ def _restart(units: Collection[str], new_socket: bool) -> None:
     if layout.SOCKET in units:
         host.systemctl("restart" if new_socket else "start", layout.SOCKET)
         access.admit(locations.SOCKET, access.listed())
-    for unit in (layout.SERVICE, layout.HTTP):
+    for unit in (layout.SERVICE, layout.CLUSTER, layout.HTTP):
         if unit in units:
             host.systemctl("restart", unit)
 

@@ -76,7 +76,7 @@ class App:
         raise JaildError("not_found", f"Nothing is here. {ways}")
 
     async def _link(self, exchange: Exchange) -> None:
-        link = self._commons.links.open(exchange.request.scope["path"].removeprefix(links.PREFIX))
+        link = await self._commons.links.open(exchange.request.scope["path"].removeprefix(links.PREFIX))
         visitor = link.visitor
         if link.token is not None and not await self._still_valid(link.token):
             raise JaildError("not_allowed", "The access behind this link has ended. Ask for a new one.")

@@ -15,6 +15,7 @@ _STATUS: dict[Code, int] = {
     "outside_workspace": 403,
     "not_found": 404,
     "conflict": 409,
+    "rolled_back": 412,
     "too_large": 413,
     "busy": 503,
     "unavailable": 503,

@@ -58,7 +58,7 @@ def _commons(
         sieve=sieve,
         gate=Gate(client, sieve, settings, pinned, oauth),
         drain=Drain(),
-        links=Links(settings.link_lifetime, settings.public_url),
+        links=Links(client, settings.link_lifetime, settings.public_url),
         requests=Shares(requests, f"the {requests} requests that the HTTP front end serves at once"),
         memory=Shares(MAX_BYTES_HELD, f"the HTTP front end's {MAX_BYTES_HELD >> 20} MiB for requests and transfers"),
         oauth=oauth,

@@ -8,7 +8,7 @@ from jaild.frontend.timestamps import timestamp
 async def _file_link(call: Invocation) -> Outcome:
     path, upload = call.arguments["filepath"], call.arguments.get("upload", False)
     await size_of(call.client, call.user, path, may_be_new=upload)
-    url, expires = call.request.state.issue_link(call.user, call.workspace, path, upload)
+    url, expires = await call.request.state.issue_link(call.user, call.workspace, path, upload)
     return Outcome({"url": url, "expires": timestamp(expires)})
 
 

@@ -56,11 +56,17 @@ class Toolbox:
         if user is not None:
             check_name(user)
         workspace = arguments.pop("workspace", None) or None
-        client = caller.client.with_workspace(workspace) if workspace else caller.client
+        notices: list[str] = []
+        client = (caller.client.with_workspace(workspace) if workspace else caller.client).with_notices(notices.append)
         call = Invocation(client, self._options, user, arguments, caller.request, workspace, caller.client)
-        if self.mirror and (caller.request is None or self.mirror.serves(caller.tenant, user)):
-            outcome = await self.mirror.around(tool, call)
-        else:
-            outcome = await tool.handler(call)
+        try:
+            if self.mirror and (caller.request is None or self.mirror.serves(caller.tenant, user)):
+                outcome = await self.mirror.around(tool, call)
+            else:
+                outcome = await tool.handler(call)
+        except JaildError as error:
+            raise JaildError(error.code, " ".join([*notices, error.message])) if notices else error from None
+        if notices:
+            outcome.result["notes"] = [*dict.fromkeys(notices), *outcome.result.get("notes", ())]
         outcome.has_schema = tool.output is not None
         return outcome

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from jaild import accounts
 from jaild.errors import JaildError
-from jaild.protocol.envelope import Request
+from jaild.protocol.envelope import Peer, Request
 from jaild.protocol.identity import DEFAULT_USER, OAUTH_TENANTS, Who, check_name
 from jaild.protocol.operations import UserOperation
 from jaild.supervisor.storage.index import Index, no_sandbox
@@ -16,16 +16,7 @@ class Authority(enum.Enum):
     ANYONE = "whoever can connect, with or without a token"
     KEY = "whoever has a sandbox's key, for that sandbox alone"
     TENANT = "any caller, within its own tenant, and its own user if a token pins one"
-    ROOT = "root, with no token"
-
-
-@dataclass(frozen=True)
-class Peer:
-    """From SO_PEERCRED."""
-
-    uid: int
-    account: str
-    vouches: bool = False  # its group is accounts.OAUTH
+    ROOT = "root with no token, or the cluster agent in its name"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import trio
 
 from jaild.supervisor.api.authority import Caller
+from jaild.supervisor.api.membership import Membership
 from jaild.supervisor.audit.log import Audit
 from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.settings import Settings
@@ -39,6 +40,7 @@ class Service:
     transfers: Transfers
     snapshots: Snapshots
     sandboxes: Sandboxes
+    membership: Membership
     listing: trio.Lock  # listings take no place, so they take turns: a flood of them gets one thread
 
 

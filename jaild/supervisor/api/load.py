@@ -10,6 +10,7 @@ import trio
 
 from jaild.protocol import files
 from jaild.protocol import operations as op
+from jaild.protocol.cluster import Attach, ExtendLease
 from jaild.protocol.identity import Who
 from jaild.protocol.sandboxes import ConnectSandbox
 from jaild.protocol.shares import Shares
@@ -18,6 +19,7 @@ from jaild.supervisor.sessions.admission import stopping
 MAX_BYTES_PER_ACCOUNT = 512 << 20  # of requests being read or served, and of replies not yet taken
 BYTES = f"the {MAX_BYTES_PER_ACCOUNT >> 20} MiB of requests and replies that the supervisor holds for one account"
 _INTO_A_JAIL = op.ConnectPort | ConnectSandbox
+_UPKEEP = Attach | ExtendLease
 _FOLLOW_UP_SECONDS = 0.25  # a front end fetches a call's images just after its result
 
 
@@ -26,7 +28,7 @@ class Load:
         self.max_connections = most = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
         self.connections = f"the {most} connections that the supervisor takes from one account"
         self.stopping = False
-        self._shares: defaultdict[int, tuple[Shares, Shares]] = defaultdict(
+        self._shares: defaultdict[str, tuple[Shares, Shares]] = defaultdict(
             lambda: (Shares(most, self.connections), Shares(MAX_BYTES_PER_ACCOUNT, BYTES))
         )
         ports = min(4096, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
@@ -38,12 +40,12 @@ class Load:
         return not self._running and trio.current_time() > self._quiet_from
 
     @contextmanager
-    def admitted(self, uid: int, who: Who, operation: op.Operation, size: int) -> Iterator[None]:
+    def admitted(self, account: str, who: Who, operation: op.Operation, size: int) -> Iterator[None]:
         """Many users reach the supervisor through one account, so each has only a share of the account's bounds."""
-        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings | _INTO_A_JAIL)
+        awaited = not isinstance(operation, op.ReadJob | op.ListJails | op.TakeReadings | _INTO_A_JAIL | _UPKEEP)
         if self.stopping and awaited and not _finishes_something(operation):
             raise stopping()
-        connections, memory = self._shares[uid]
+        connections, memory = self._shares[account]
         port = self._ports.hold(who, 1) if isinstance(operation, _INTO_A_JAIL) else nullcontext()
         with connections.hold(who, 1), memory.hold(who, size), port:
             self._running += awaited

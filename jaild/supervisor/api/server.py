@@ -5,7 +5,8 @@ import pwd
 import socket
 import struct
 from collections import Counter
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 import trio
@@ -14,10 +15,9 @@ from jaild import accounts
 from jaild.errors import JaildError
 from jaild.protocol import envelope, framing
 from jaild.protocol.channel import Channel
-from jaild.protocol.envelope import Chunk, Refusal, Reply, Request, Resize
+from jaild.protocol.envelope import Chunk, Peer, Refusal, Reply, Request, Resize
 from jaild.protocol.shares import Overloaded
 from jaild.supervisor.api import table
-from jaild.supervisor.api.authority import Peer
 from jaild.supervisor.api.call import Service
 from jaild.supervisor.api.load import BYTES, MAX_BYTES_PER_ACCOUNT, Load
 from jaild.supervisor.base.streams import Stream
@@ -26,20 +26,22 @@ from jaild.supervisor.base.tasks import contained, in_thread, log
 _FRAME_SECONDS = 60  # to finish a frame once it has begun, and to take a reply
 
 MESSAGE: msgspec.msgpack.Decoder[Request | Chunk | Resize] = msgspec.msgpack.Decoder(Request | Chunk | Resize)
+_PEER = msgspec.msgpack.Decoder(Peer)
+_NO_CLUSTER = "jaild.toml has no [cluster]. Add it as docs/cluster.md says, and run `jaild cluster join`."
 _CUT_OFF = "The service was stopping, and cut this off. It may have done part of its work: check, and retry."
 
 
 class Server:
     def __init__(self, service: Service) -> None:
         self.service = service
-        self.connections: Counter[int] = Counter()
-        self.bytes_held: Counter[int] = Counter()
+        self.connections: Counter[str] = Counter()
+        self.bytes_held: Counter[str] = Counter()  # by account, as is the last
         self.load = Load()
         self.requests: set[trio.CancelScope] = set()  # until their replies have gone
         self._accepted = False
         # Looked up now, so that a failing look-up can never turn the HTTP account into a tenant that needs no token.
         self._own_accounts = {0: "root"}
-        for name in (accounts.FRONT_END, accounts.HTTP):
+        for name in (accounts.FRONT_END, accounts.HTTP, accounts.CLUSTER):
             with suppress(KeyError):
                 self._own_accounts[pwd.getpwnam(name).pw_uid] = name
         self._oauth_gid = None
@@ -69,19 +71,35 @@ class Server:
                         await trio.sleep(0.1)
 
     async def _serve_connection(self, sock: socket.socket) -> None:
-        with sock:
+        with sock, suppress(EOFError):
             _, uid, gid = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             channel = Channel(sock)
-            self.connections[uid] += 1
-            try:
-                with suppress(EOFError):
-                    if self.connections[uid] > self.load.max_connections:
-                        await channel.send(_used_up(self.load.connections))
-                    else:
-                        account = self._own_accounts.get(uid) or await in_thread(_account, uid)
-                        await _Connection(self, channel, Peer(uid, account, gid == self._oauth_gid)).serve()
-            finally:
-                self.connections -= Counter([uid])
+            async with self._counted(f"uid:{uid}", channel):  # the look-up may be slow
+                peer = Peer(uid, self._own_accounts.get(uid) or await in_thread(_account, uid), gid == self._oauth_gid)
+                if peer.account == accounts.CLUSTER:
+                    peer = await self._introduced(channel)
+            async with self._counted(peer.account, channel):
+                await _Connection(self, channel, peer).serve()
+
+    async def _introduced(self, agent: Channel) -> Peer:
+        """The one for whom the cluster agent has made this connection."""
+        with trio.move_on_after(_FRAME_SECONDS), suppress(framing.ProtocolError):
+            peer = await agent.receive(_PEER)
+            if self.service.settings.config.cluster:
+                return msgspec.structs.replace(peer, routed=True)
+            await agent.send(Refusal("invalid_config", _NO_CLUSTER))
+        raise EOFError
+
+    @asynccontextmanager
+    async def _counted(self, account: str, channel: Channel) -> AsyncIterator[None]:
+        self.connections[account] += 1
+        try:
+            if self.connections[account] > self.load.max_connections:
+                await channel.send(_used_up(self.load.connections))
+                raise EOFError
+            yield
+        finally:
+            self.connections -= Counter([account])
 
 
 def _used_up(bound: str) -> Refusal:
@@ -118,9 +136,11 @@ class _Connection:
             with trio.move_on_after(1):
                 await self._channel.send(farewell)
 
-    async def _read(self, nursery: trio.Nursery) -> Refusal:
+    async def _read(self, nursery: trio.Nursery) -> Refusal | None:
         while True:
             size = await self._channel.next_length()
+            if self._input is None and self._server.service.membership.hand_over(self._peer, self._channel):
+                return None
             if not self._hold(size):
                 return _used_up(BYTES)
             if (body := self._channel.take()) is not None:
@@ -188,11 +208,11 @@ class _Connection:
             return Refusal("sandbox_error", "jaild itself failed. Try again; the operator can find why in its log.")
 
     def _hold(self, size: int) -> bool:
-        if self._server.bytes_held[self._peer.uid] + size > MAX_BYTES_PER_ACCOUNT:
+        if self._server.bytes_held[self._peer.account] + size > MAX_BYTES_PER_ACCOUNT:
             return False
         self._release(-size)
         return True
 
     def _release(self, size: int) -> None:
         self._held -= size
-        self._server.bytes_held[self._peer.uid] -= size
+        self._server.bytes_held[self._peer.account] -= size

@@ -1,20 +1,23 @@
 """Everything that the supervisor will do for a client, and the authority that each needs."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import msgspec
 
 from jaild.errors import JaildError, quote
+from jaild.protocol import cluster as many
 from jaild.protocol import framing
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
-from jaild.protocol.envelope import Request
-from jaild.protocol.identity import NOBODY, Who
-from jaild.supervisor.api.authority import Authority, Caller, Peer, holder_of, identify
+from jaild.protocol.envelope import Peer, Request
+from jaild.protocol.identity import NOBODY, OWN_TENANTS, Who
+from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import (
     backups,
+    cluster,
     files,
     ports,
     reports,
@@ -39,6 +42,7 @@ ANYONE, KEY, TENANT, ROOT = Authority.ANYONE, Authority.KEY, Authority.TENANT, A
 TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable[object]]]] = {
     op.CheckTokens: (ANYONE, tokens.check),
     box.ListSandboxKeys: (ANYONE, sandboxes.list_keys),
+    many.GetLinkKey: (ANYONE, cluster.get_link_key),
     box.FindSandbox: (KEY, sandboxes.find),
     box.ConnectSandbox: (KEY, sandboxes.connect),
     op.Identify: (TENANT, itself.identify),
@@ -80,6 +84,23 @@ TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable
     op.CreateToken: (ROOT, tokens.create),
     op.ListTokens: (ROOT, tokens.list_all),
     op.RevokeToken: (ROOT, tokens.revoke),
+    many.GetStanding: (ROOT, cluster.get_standing),
+    many.SetMembership: (ROOT, cluster.set_membership),
+    many.Attach: (ROOT, cluster.attach),
+    many.ExtendLease: (ROOT, cluster.extend_lease),
+    many.GetAccess: (ROOT, cluster.get_access),
+    many.SetAccess: (ROOT, cluster.set_access),
+    many.ListHoldings: (ROOT, cluster.list_holdings),
+    many.StopUser: (ROOT, cluster.stop_user),
+    many.AdoptUser: (ROOT, cluster.adopt_user),
+    many.RetireUser: (ROOT, cluster.retire_user),
+}
+
+# In a cluster, only root may do these without a lease. All else needs one, outside the host's own tenants.
+_UNLEASED = {
+    *(op.Identify, op.Reload, op.ListJails, op.Kill, op.StreamAudit, op.TakeReadings, op.ListWorkspaces, op.ListTokens),
+    *(op.ExportWorkspace, op.BackUpIndex, op.BackUpImage),
+    *(kind for kind, (authority, _) in TABLE.items() if kind.__module__ == many.__name__ and authority is ROOT),
 }
 
 
@@ -106,7 +127,11 @@ async def serve(service: Service, load: Load, peer: Peer, request: Request, clie
         _require_enabled(service.index, caller, authority, operation)
         trail = Trail(service.audit, caller.account, caller.token_id, getattr(operation, "workspace", None))
         call = Call(service, caller, client, trail)
-        with load.admitted(peer.uid, _whose(caller, operation), operation, len(request.operation)):
+        own = caller.root and (type(operation) in _UNLEASED or caller.tenant.startswith(OWN_TENANTS))
+        with (
+            load.admitted(peer.account, _whose(caller, operation), operation, len(request.operation)),
+            nullcontext() if own or not service.membership.id else service.membership.leased(peer),
+        ):
             return await handler(call, operation)
     except JaildError as error:
         _note_refusal(service, caller, error, name, getattr(operation, "user", None))

@@ -39,6 +39,7 @@ class Sessions:
         self.stateless: dict[Who, Presence] = {}  # the least recently used first
         self._gates: dict[Place, trio.Event] = {}  # where a session is starting, stopping or shut out
         self._pauses: dict[Who | None, trio.Event] = {}  # a gate for all of one user's, or for everyone
+        self.after_end: list[Callable[[Who], None]] = []  # told of each session's end
         self._starting = 0
         self._closed = False
 
@@ -48,6 +49,10 @@ class Sessions:
 
     def of(self, who: Who) -> list[Session]:
         return [session for session in self.live.values() if session.who == who]
+
+    def is_changing(self, who: Who, name: str) -> bool:
+        """Whether the workspace's session is starting, stopping or shut out."""
+        return Place(who, name) in self._gates
 
     async def settled(self, who: Who, name: str | None = None) -> Session | None:
         """The workspace's session, once it is neither starting, stopping nor shut out."""
@@ -203,6 +208,8 @@ class Sessions:
             await session.released()
             self._standbys.drop_all(session)
             await session.close()
+        for listener in self.after_end if isinstance(session, Session) else ():
+            listener(session.who)
 
     async def _close_and_reopen(self, session: Session) -> None:
         try:

@@ -123,6 +123,9 @@ class Session(Presence):
             for jail in jails:
                 jail.pause(Shortage.STILLNESS, False)
 
+    def activity(self) -> str:
+        return self._writers.activity(self.volume) if self.volume else ""
+
     async def confirm_writes(self) -> None:
         await self._writers.confirm(await self.mount())
 

@@ -7,6 +7,7 @@ runs. Below that, workspaces take turns at the steps that fit, and the others' j
 
 import enum
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -112,6 +113,13 @@ class Writers:
             if not workspace.claims:
                 del self._open[volume]
             self._unsynced.add(volume)
+            volume.claims_ended += 1
+
+    def activity(self, volume: Volume) -> str:
+        """Differs whenever the volume may have been written. A jail that has had no CPU time has written nothing."""
+        claims = workspace.claims if (workspace := self._open.get(volume)) else ()
+        spent = sum(claim.jail.counters().cpu_ns if claim.jail else time.monotonic_ns() for claim in claims)
+        return f"{volume.claims_ended}:{spent}"
 
     async def _wait_for_turn(self, workspace: _Workspace) -> None:
         if workspace.volume.may_share():  # counting is slow, so it is done only when room is short

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from msgspec import json
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from jaild.errors import JaildError, quote
+from jaild.protocol.cluster import Access
 from jaild.protocol.identity import BEFORE_RESTORE, MAIN, Place, Who, place_of
 from jaild.protocol.results import Catalog, SavedToken, SavedWorkspace, SnapshotInfo, TokenInfo
 from jaild.protocol.sandboxes import Terms
@@ -269,9 +270,37 @@ class Index:
 
         def forget(index: Connection) -> list[int]:
             index.execute(f"DELETE FROM tokens {_WHO}", who)
-            return _discard_workspaces(index, _WHO, *who) + _discard(index, "snapshots", _WHO, *who)
+            return _discard_user(index, who)
 
         return await self._transaction(forget)
+
+    async def users(self) -> list[Who]:
+        query = "SELECT tenant, user FROM workspaces WHERE name = ?"
+        return await self._transaction(lambda index: list(map(Who._make, index.execute(query, (MAIN,)))))
+
+    async def adopt(self, who: Who, saved: list[SavedWorkspace], numbers: list[int], terms: dict[int, Terms]) -> None:
+        """Under reserved numbers. A uid that this host has used, or may not, gives way to a new one."""
+
+        def commit(index: Connection) -> None:
+            if index.execute(f"SELECT 1 FROM workspaces {_WHO}", who).fetchone():
+                raise JaildError("conflict", "This user has a workspace on this host already. Purge it first.")
+            for number, each in zip(numbers, saved, strict=True):
+                free = each.snapshot or (each.uid in self._uids and not self.has_used(each.uid, index))
+                _add_saved(index, each if free else replace(each, uid=self._draw_uid(index)), number, terms)
+
+        await self._transaction(commit)
+
+    async def retire(self, who: Who, into: str | None) -> list[int]:
+        """In another tenant, a sandbox is a plain workspace, which no key opens and no time-out deletes."""
+
+        def commit(index: Connection) -> list[int]:
+            if into is None:
+                return _discard_user(index, who)
+            index.execute(f"UPDATE workspaces SET tenant = ?, sandbox = NULL {_WHO}", (into, *who))
+            index.execute(f"UPDATE snapshots SET tenant = ? {_WHO}", (into, *who))
+            return []
+
+        return await self._transaction(commit)
 
     # Tokens. Only their hashes are stored.
 
@@ -294,36 +323,38 @@ class Index:
     async def delete_token(self, token_id: str) -> None:
         await self._change("DELETE FROM tokens WHERE id = ?", (token_id,))
 
+    async def access(self) -> Access:
+        return await self._transaction(_access)
+
+    async def set_access(self, access: Access) -> set[Who]:
+        """Returns the users whom this has disabled."""
+
+        def commit(index: Connection) -> set[Who]:
+            before = _access(index).disabled
+            _add_access(index, access.tokens, access.disabled, alone=True)
+            return set(access.disabled).difference(before)
+
+        return await self._transaction(commit)
+
     # Backups.
 
     async def catalog(self) -> Catalog:
         def read(index: Connection) -> Catalog:
             workspaces = index.execute("SELECT tenant, user, uid, created, NULL, name FROM workspaces ORDER BY id")
             snapshots = index.execute("SELECT tenant, user, 0, created, NULL, workspace, name FROM snapshots")
-            disabled = index.execute("SELECT tenant, user FROM disabled").fetchall()
-            tokens = index.execute("SELECT id, sha256, tenant, user, created, expires FROM tokens").fetchall()
-            saved = [SavedWorkspace(*row) for row in (*workspaces, *snapshots)]
-            return Catalog(saved, disabled, [SavedToken(*row) for row in tokens])
+            saved, access = [SavedWorkspace(*row) for row in (*workspaces, *snapshots)], _access(index)
+            return Catalog(saved, list(access.disabled), access.tokens)
 
         return await self._transaction(read)
 
-    async def restore(self, catalog: Catalog, numbers: list[int], terms: dict[int, Terms], replace: bool) -> list[int]:
-        """Put the catalog in force, under reserved numbers."""
+    async def restore(self, catalog: Catalog, numbers: list[int], terms: dict[int, Terms], alone: bool) -> list[int]:
+        """Put the catalog in force, under reserved numbers. Unless `alone`, present tokens and disabled users stay."""
 
         def commit(index: Connection) -> list[int]:
             replaced = _discard_workspaces(index, "") + _discard(index, "snapshots", "")
-            if replace:
-                index.execute("DELETE FROM tokens")
-                index.execute("DELETE FROM disabled")
             for number, saved in zip(numbers, catalog.workspaces, strict=True):
-                who = Who(saved.tenant, saved.user)
-                if saved.snapshot is None:
-                    workspace = Workspace(number, saved.uid, saved.created, saved.name, number)
-                    _add_workspace(index, who, workspace, terms.get(number))
-                else:
-                    _add_snapshot(index, who, Snapshot(number, saved.snapshot, saved.created, saved.name))
-            index.executemany("INSERT OR IGNORE INTO disabled VALUES (?, ?)", catalog.disabled)
-            index.executemany("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", map(astuple, catalog.tokens))
+                _add_saved(index, saved, number, terms)
+            _add_access(index, catalog.tokens, catalog.disabled, alone)
             return replaced
 
         return await self._transaction(commit)
@@ -343,6 +374,27 @@ def _add_workspace(index: Connection, who: Who, new: Workspace, terms: Terms | N
         index.execute("INSERT OR IGNORE INTO used_uids VALUES (?)", (new.uid,))
     _put_in_force(index, new.image)
     return new
+
+
+def _add_saved(index: Connection, saved: SavedWorkspace, number: int, terms: dict[int, Terms]) -> None:
+    who = Who(saved.tenant, saved.user)
+    if saved.snapshot is None:
+        _add_workspace(index, who, Workspace(number, saved.uid, saved.created, saved.name, number), terms.get(number))
+    else:
+        _add_snapshot(index, who, Snapshot(number, saved.snapshot, saved.created, saved.name))
+
+
+def _access(index: Connection) -> Access:
+    tokens = index.execute("SELECT id, sha256, tenant, user, created, expires FROM tokens").fetchall()
+    return Access([SavedToken(*row) for row in tokens], list(map(Who._make, index.execute("SELECT * FROM disabled"))))
+
+
+def _add_access(index: Connection, tokens: list[SavedToken], disabled: Iterable[tuple[str, str]], alone: bool) -> None:
+    if alone:
+        index.execute("DELETE FROM tokens")
+        index.execute("DELETE FROM disabled")
+    index.executemany("INSERT OR IGNORE INTO disabled VALUES (?, ?)", disabled)
+    index.executemany("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", map(astuple, tokens))
 
 
 def _sandbox(tenant: str, user: str, name: str, created: float, terms: str) -> Sandbox:
@@ -367,6 +419,10 @@ def _require_still(index: Connection, table: str, image: int) -> None:
     if not _numbers(index, f"SELECT image FROM {table} WHERE image = ?", image):
         message = "The operator purged or restored this user meanwhile, so this was not done. See get_session_info."
         raise JaildError("conflict", message)
+
+
+def _discard_user(index: Connection, who: Who) -> list[int]:
+    return _discard_workspaces(index, _WHO, *who) + _discard(index, "snapshots", _WHO, *who)
 
 
 def _discard_workspaces(index: Connection, where: str, *values: str | int) -> list[int]:

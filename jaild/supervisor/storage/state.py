@@ -17,8 +17,8 @@ class State:
 
     def __init__(self, path: str, patience: float = 2) -> None:
         self.path = os.path.realpath(path)
-        self.index, self.images, self.audit = (
-            f"{self.path}/{name}" for name in ("index.sqlite", "workspaces", "audit")
+        self.index, self.images, self.audit, self.host_id = (
+            f"{self.path}/{name}" for name in ("index.sqlite", "workspaces", "audit", "cluster")
         )
         self.instance = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:12]
         os.makedirs(self.path, 0o700, exist_ok=True)

@@ -30,6 +30,7 @@ class Volume:
         """A `cloneable` image may have blocks in common with other files, now or later."""
         self.image, self.mount_point, self.uid = image, mount_point, uid
         self._own: set[str] = set()
+        self.claims_ended = 0  # counted by whoever lets it be written
         self._cloneable, self._sync_failed = cloneable, False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()

@@ -34,6 +34,7 @@ _CODES = {
     405: "unimplemented",
     408: "deadline_exceeded",
     409: "already_exists",
+    412: "failed_precondition",
     413: "invalid_argument",  # the SDKs take resource_exhausted for a rate limit
     415: "unimplemented",
     501: "unimplemented",

@@ -7,7 +7,8 @@ from jaild.supervisor.api.call import Call
 
 
 async def identify(call: Call, operation: Identify) -> Identity:
-    return Identity(call.caller.tenant, call.caller.pinned, __version__, call.service.images.reflinks)
+    caller, service = call.caller, call.service
+    return Identity(caller.tenant, caller.pinned, __version__, service.images.reflinks, bool(service.membership.id))
 
 
 async def list_languages(call: Call, operation: ListLanguages) -> list[ListedLanguage]:

@@ -1,0 +1,1 @@
+"""The users that this host owns: how they come, are served, and go."""

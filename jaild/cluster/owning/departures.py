@@ -1,0 +1,121 @@
+"""Ends this host's ownership of a user, or all that the cluster has of one."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from jaild.cluster.owning import news, placement
+from jaild.cluster.owning.arrivals import take_back
+from jaild.cluster.owning.leftovers import Leftovers
+from jaild.cluster.owning.turns import Turns
+from jaild.cluster.state.codec import Key
+from jaild.cluster.state.ledger import Ledger
+from jaild.cluster.state.records import Dossier, Leftover, News, Owner, Record, Sandboxes
+from jaild.cluster.store.checkpoints import Checkpoints
+from jaild.cluster.wire.messages import Declined, Knock, TakeUser
+from jaild.cluster.wire.peers import Peers
+from jaild.cluster.wire.supervisor import Supervisor
+from jaild.cluster.wire.visit import AGENT, Visit, result_of
+from jaild.errors import JaildError
+from jaild.protocol.cluster import StopUser
+from jaild.protocol.identity import Who
+
+_REPORT_SECONDS = 2  # for the calls that a move ends to send their results
+_CAUSE = "was stopped because its user is moving to another host. Files are kept: check them, and retry."
+
+
+class Departures:
+    def __init__(
+        self,
+        ledger: Ledger,
+        supervisor: Supervisor,
+        peers: Peers,
+        checkpoints: Checkpoints,
+        turns: Turns,
+        leftovers: Leftovers,
+        newsdesk: news.Newsdesk,
+        grace: float,
+    ) -> None:
+        self._ledger, self._supervisor, self._peers, self._checkpoints = ledger, supervisor, peers, checkpoints
+        self._turns, self._leftovers, self._newsdesk, self._grace = turns, leftovers, newsdesk, grace
+
+    async def hand_over(self, who: Who) -> None:
+        """This host keeps its copy until the new owner has loaded the last checkpoint and claimed the user."""
+        async with self._turns.turn(who):
+            await take_back(self._ledger, who)
+            if (fence := self._ledger.fence_of(who)) is None:
+                return
+            self._choose(who, ())
+            await self._checkpoints.save(who, fence, prune=False)  # if the store is away, nobody is disturbed
+            with self._turns.closed(who):
+                busy = await self._stop(who)
+                await self._checkpoints.save(who, fence, prune=False)
+                await self._offer_around(who, busy)
+            await self._leftovers.tidy(who)
+
+    def _choose(self, who: Who, shunned: tuple[str, ...]) -> str:
+        if target := placement.place(self._ledger, who, (self._ledger.host, *shunned)):
+            return target
+        raise JaildError("unavailable", "No other host takes users now. Start one, or run `jaild cluster join` on one.")
+
+    async def _stop(self, who: Who) -> dict[str, bool]:
+        """Returns, for each workspace, whether this ended processes that were meant to last."""
+        await self._turns.finish(who, self._grace)
+        holdings, stop = await self._supervisor.holdings_of(who), StopUser(user=who.user, cause=_CAUSE)
+        await self._supervisor.tell(stop, who.tenant)
+        await self._turns.finish(who, _REPORT_SECONDS)
+        await self._turns.cut_off(who)
+        await self._supervisor.tell(stop, who.tenant)  # one of those may have started a session again
+        return {each.saved.name: each.busy for each in holdings if each.saved.snapshot is None}
+
+    async def _offer_around(self, who: Who, busy: dict[str, bool]) -> None:
+        ledger, name = self._ledger, self._ledger.name_of(who)
+        told = self._newsdesk.with_item(who, busy, news.move(), [each for each in busy if busy[each]])
+        failures: dict[str, JaildError] = {}
+        while (fence := ledger.fence_of(who)) is not None:
+            try:
+                target = self._choose(who, tuple(failures))
+            except JaildError as error:
+                raise next(iter(failures.values()), error) from None
+            offer: dict[Key, Record | None] = {(Owner, name): Owner(who, ledger.host, target), (News, name): told}
+            if await ledger.commit({(Owner, name): fence}, offer):
+                try:
+                    result_of(await self._peers.serve(target, Knock(AGENT, None), Visit.own(TakeUser(who))), object)
+                    failures[target] = Declined("unavailable", f"The host {ledger.label(target)} did not take it.")
+                except JaildError as error:
+                    failures[target] = JaildError(error.code, f"{ledger.label(target)}: {error.message}")
+                await take_back(ledger, who)
+                if "damaged" in failures[target].message and (fence := ledger.fence_of(who)):
+                    await self._checkpoints.start_afresh(who, fence)
+                    await self._checkpoints.save(who, fence, prune=False)
+
+    async def forget(self, who: Who, fence: int) -> bool:
+        """In the user's turn, before a purge. Returns whether the cluster had anything of the user's."""
+        ledger, name = self._ledger, self._ledger.name_of(who)
+        dossier = await self._checkpoints.dossier_of(who)
+        copies = [key for key, each in ledger.all(Leftover) if each.who == who]
+        await self._checkpoints.publish(
+            who,
+            fence,
+            dossier,
+            Dossier(repositories=dossier.record.repositories),
+            {(News, name): None, (Sandboxes, name): None},
+        )
+        for key in copies:
+            while (entry := ledger.get(Leftover, key)) and entry.record.keep:
+                await ledger.commit(
+                    {(Leftover, key): entry.revision}, {(Leftover, key): replace(entry.record, keep=False)}
+                )
+        return bool(copies or dossier.record.repositories)
+
+    async def release_if_empty(self, who: Who) -> None:
+        """A user_id that was only ever used with eval_code, or has been purged, keeps no record."""
+        ledger, name = self._ledger, self._ledger.name_of(who)
+        with suppress(JaildError):
+            async with self._turns.turn(who):
+                if (fence := ledger.fence_of(who)) is None or self._turns.is_busy(who) or ledger.get(News, name):
+                    return
+                with self._turns.closed(who):
+                    dossier = await self._checkpoints.dossier_of(who)
+                    if not (dossier.record.repositories or await self._supervisor.holdings_of(who)):
+                        await ledger.commit({(Owner, name): fence}, {(Owner, name): None, (Dossier, name): None})

@@ -1,0 +1,1 @@
+"""What the hosts agree on, in etcd."""

@@ -1,0 +1,102 @@
+"""Everything that a cluster keeps in etcd. Fields are only ever added, with defaults, so that releases can mix.
+
+A record's key is its kind and a name. A host's name there is its id, and a user's is a keyed hash.
+"""
+
+from msgspec import Struct
+
+from jaild.protocol.identity import OWN_TENANTS, Who
+from jaild.protocol.results import SavedToken, SavedWorkspace
+
+FORMAT = 1
+ASIDE_TENANTS = f"{OWN_TENANTS}aside:"
+
+
+class Record(Struct, frozen=True):
+    pass
+
+
+class Member(Record, frozen=True):
+    name: str
+    draining: bool = False  # it takes no users
+    removed: bool = False  # while it was down. The record stays, so that its old tokens never come back with it
+    format: int = FORMAT
+
+
+class Live(Record, frozen=True):
+    """Lasts as long as the host's lease. Each of the host's transactions requires this very revision of it."""
+
+    address: str
+    fingerprint: str
+    capacity: int
+    version: str
+
+
+class Owner(Record, frozen=True):
+    """Its revision is the fence: whatever is published for the user requires that it has not changed."""
+
+    who: Who
+    host: str
+    offered_to: str | None = None  # the user is stopped, and whole in the newest checkpoint
+
+
+class Token(Record, frozen=True):
+    saved: SavedToken
+
+
+class Disabled(Record, frozen=True):
+    who: Who
+
+
+class Leftover(Record, frozen=True):
+    """A copy of a user, on a host that is not the owner. Its name is random."""
+
+    who: Who
+    host: str
+    keep: bool  # or else the host deletes it
+    since: float
+    aside: bool = False  # the host has moved it to a tenant of its own
+
+
+class Item(Struct, frozen=True):
+    id: str
+    text: str
+    binding: bool  # a client that takes no notices is refused with it
+
+
+class News(Record, frozen=True):
+    """What the next result in each of a user's workspaces has to say. Any other name counts as main."""
+
+    by_workspace: dict[str, list[Item]]
+
+
+class Sandboxes(Record, frozen=True):
+    """Those in a user's newest checkpoint, so that they can be found while the owner is down."""
+
+    who: Who
+    keys: dict[str, tuple[str, str]]  # by name, the key and the account that has seen it
+
+
+class Image(Struct, frozen=True):
+    saved: SavedWorkspace
+    snapshot: str | None  # restic's. None: the workspace has no image yet
+
+
+class Checkpoint(Struct, frozen=True):
+    time: float  # it has every write that was acknowledged before this, by its host's clock
+    repository: str | None
+    images: list[Image]
+
+
+class Dossier(Record, frozen=True):
+    """A user's checkpoints. Unlike the records above, no host keeps a copy of it."""
+
+    checkpoints: list[Checkpoint] = []  # newest first
+    published: int = 0  # how many, ever
+    stamps: dict[str, str] = {}  # of the owner's images, when they were as the newest checkpoint has them
+    repository: str | None = None  # that the owner writes to. A fail-over leaves it to the old owner
+    repositories: list[str] = []  # all that may hold anything
+    only_copy: bool = False  # the user joined with the host, and has no checkpoint yet
+
+
+SHARED: tuple[type[Record], ...] = (Member, Live, Owner, Token, Disabled, Leftover, News, Sandboxes)

@@ -1,0 +1,1 @@
+"""Checkpoints, which restic keeps in an S3 store."""

@@ -1,0 +1,1 @@
+"""Connections: to clients, to the supervisor and to other hosts."""
