@@ -3,7 +3,7 @@
 import math
 import select
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -135,7 +135,7 @@ class Idle:
         else:
             links.append(link)
 
-    def close(self, wanted: Callable[[Any], bool] = lambda _: False) -> None:
-        for place in [each for each in self._links if not wanted(each)]:
+    def close(self, wanted: Container[object] = ()) -> None:
+        for place in [each for each in self._links if each not in wanted]:
             for link in self._links.pop(place):
                 link.close()

@@ -65,7 +65,7 @@ class Peers:
         if self._edits != self._ledger.edits[Live]:
             self._edits, live = self._ledger.edits[Live], dict(self._ledger.all(Live))
             self._members = {each.fingerprint for each in live.values()}
-            self._idle.close(live.values().__contains__)
+            self._idle.close(wanted=set(live.values()))
             for scope, host in self._waits.items():
                 if host not in live:
                     scope.cancel()

@@ -5,11 +5,13 @@ import pytest
 import trio
 
 from jaild import accounts
+from jaild.protocol import cluster as many
 from jaild.protocol import envelope, files
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
+from jaild.protocol.envelope import Peer
 from jaild.protocol.results import Catalog
-from jaild.supervisor.api.authority import Authority, Peer, identify
+from jaild.supervisor.api.authority import Authority, identify
 from jaild.supervisor.api.table import TABLE
 from tests.supervisor.helpers import ask, refused, tar_of
 from tests.support import new_user
@@ -20,8 +22,10 @@ SECRET, VICTIM = b"the-owner's-secret", "victim"
 NEED_ROOT = {
     *(op.Reload, op.CreateToken, op.ListTokens, op.RevokeToken, op.ResizeWorkspace),
     *(op.DisableUser, op.EnableUser, op.PurgeUser, op.BackUpIndex, op.BackUpImage, op.Restore),
+    *(many.GetStanding, many.SetMembership, many.Attach, many.ExtendLease, many.GetAccess, many.SetAccess),
+    *(many.ListHoldings, many.StopUser, many.AdoptUser, many.RetireUser),
 }
-NEED_NOTHING = {op.CheckTokens, box.ListSandboxKeys}
+NEED_NOTHING = {op.CheckTokens, box.ListSandboxKeys, many.GetLinkKey}
 NEED_A_KEY = {box.FindSandbox, box.ConnectSandbox}  # tests/supervisor/work/test_sandboxes.py has these
 
 every_operation = pytest.mark.parametrize(
@@ -76,6 +80,12 @@ class World:
             op.ResizeWorkspace: {"size": 128 << 20},
             op.BackUpImage: {"uid": 0},
             op.Restore: {"catalog": Catalog([], [], []), "replace": True},
+            many.SetMembership: {"id": "0" * 16},
+            many.ExtendLease: {"until": 0},
+            many.SetAccess: {"access": many.Access([], [])},
+            many.StopUser: {"cause": "was spoiled."},
+            many.AdoptUser: {"workspaces": []},
+            many.RetireUser: {"into": None},
         }.get(kind, {})
         return kind(**fields, **({"user": user} if issubclass(kind, op.UserOperation) else {}))
 
@@ -102,7 +112,9 @@ def world(service):
 
 def test_the_table_lists_every_operation_with_the_authority_that_was_promised():
     defined = {
-        kind for kind in (vars(op) | vars(box)).values() if isinstance(kind, type) and issubclass(kind, op.Operation)
+        kind
+        for kind in (vars(op) | vars(box) | vars(many)).values()
+        if isinstance(kind, type) and issubclass(kind, op.Operation)
     }
     assert set(TABLE) == defined - {op.Operation, op.UserOperation, op.WorkspaceOperation}
     assert {kind for kind, (authority, _) in TABLE.items() if authority is Authority.ROOT} == NEED_ROOT
