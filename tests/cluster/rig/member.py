@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import tomllib
 
 import tomlkit
 
@@ -16,10 +17,15 @@ _AGENT_PORT, _AGENT_ACCOUNT = 7443, "jaild-cluster"
 
 
 class Member(Host):
-    """`supervisor`, `agent` and `front_end` can each be stopped alone. `http` leads straight to the front end."""
+    """`supervisor`, `agent` and `front_end` can each be stopped alone. `http` leads straight to the front end.
+
+    A jail finds the name of the host that it runs on in $RIG_HOST.
+    """
 
     def __init__(self, sweeper, machine, name, policy, flags, fake_clock):
-        super().__init__(policy, folder=sweeper.dir / f"{sweeper.dir.name}-{name}")
+        policy = tomllib.loads(policy)
+        policy.setdefault("env", {})["RIG_HOST"] = name
+        super().__init__(tomlkit.dumps(policy), folder=sweeper.dir / f"{sweeper.dir.name}-{name}")
         self.name, self.machine, self.http = name, machine, Endpoint(FRONT_END_PORT, machine)
         self.clock = Clock(self.dir / "clock") if fake_clock else None
 
