@@ -14,8 +14,8 @@ from jaild.admin.toolchains import conda
 from tests.cluster.rig.process import Process, with_own_folder
 from tests.frontend.http.service import Reply
 
-_VERSION = "4.18"
-_S3_PORT, _FILER_PORT, _MASTER_PORT = 8333, 8888, 9333
+_VERSION = "4.09"  # 4.18 refuses writes until it is 15 s old
+_S3_PORT, _FILER_PORT = 8333, 8888
 _BUCKET = "/buckets/jaild"
 _BACKEND = """
     server -dir=/tmp -ip=127.0.0.1 -master.peers=none -master.telemetry=false -master.volumeSizeLimitMB=256
@@ -38,7 +38,7 @@ def installed():
 
 
 class Store(Process):
-    """The process is the S3 gateway, which restarts at once. The `backend` behind it would take 15 s.
+    """The process is the S3 gateway, which restarts at once. The `backend` behind it runs throughout.
 
     Objects are reached through the backend, which needs no signature. A key is a path below `url`.
     """
@@ -94,19 +94,16 @@ class Store(Process):
             return probe.connect_ex((self.machine.address, _S3_PORT)) == 0
 
     def _takes_writes(self):
-        """The first write makes the bucket and its volumes. The master then grants no more until it is 15 s old."""
-        if self._request("GET", f"{_BUCKET}/ready").status == 404:
-            self._request("PUT", f"{_BUCKET}/ready", b"x" * 4096)
-            return False
-        return self._request("GET", "/dir/assign?collection=jaild", port=_MASTER_PORT).status == 200
+        """The first also makes the bucket and its volumes."""
+        return self._request("PUT", f"{_BUCKET}/ready", b"x" * 4096).status < 300
 
     def _succeed(self, method, key, body=None):
         reply = self._request(method, f"{_BUCKET}/checkpoints/{key}", body)
         assert reply.status < 300, (key, reply.status, reply.body)
         return reply.body
 
-    def _request(self, method, path, body=None, headers=None, port=_FILER_PORT):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    def _request(self, method, path, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", _FILER_PORT, timeout=30)
         with self.machine.inside():
             connection.request(method, path, body, headers or {})
         return Reply.read(connection)
