@@ -55,12 +55,21 @@ def counts(history):
     return total
 
 
+def _first_reports(requests):
+    """Requests that were already open when a report arrived may all carry it: any of them could have been the first."""
+    found = []
+    for request in sorted((each for each in requests if each.checkpoint is not None), key=lambda each: each.end):
+        if not any(each.checkpoint == request.checkpoint and request.start < each.end for each in found):
+            found.append(request)
+    return found
+
+
 class _Judge:
     def __init__(self, history, workspace):
         self._history, self._requests, self._final = history, workspace.requests, workspace.final
         self._copies = [workspace.final, *workspace.aside]
         self._acknowledged = {each.wrote: each for each in self._requests if each.wrote}
-        self._reports = [each for each in self._requests if each.checkpoint is not None]
+        self._reports = _first_reports(self._requests)
         self._lines = sorted({line for copy in self._copies for line in copy} | self._acknowledged.keys())
         self._kept = {line for copy in workspace.aside for line in copy}
         self._handovers, self._on_waking, self._intruders = [], [], []
@@ -175,7 +184,7 @@ class _Judge:
     def _judge_reports(self):
         """Each failure of a host accounts for one report at most."""
         unused = [each for each in self._history.rounds for _ in each.failed]
-        for report in sorted(self._reports, key=lambda each: each.end):
+        for report in self._reports:
             cause = next((each for each in unused if each.start <= report.end and report.start <= each.end), None)
             if cause:
                 unused.remove(cause)

@@ -1,5 +1,6 @@
 """The ways in which the chaos run reaches a workspace. Each makes one request, and returns the fields of its record."""
 
+import asyncio
 import base64
 import http.client
 import json
@@ -7,7 +8,6 @@ import re
 import shlex
 
 import httpx2
-import trio
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -89,7 +89,7 @@ class SdkWorkspace(McpWorkspace):
             return super().write(endpoint, name)
         refusals = []
         try:
-            result = trio.run(self._call, endpoint, {"command": _write(name), "workspace": self.name}, refusals)
+            result = asyncio.run(self._call(endpoint, {"command": _write(name), "workspace": self.name}, refusals))
         except Exception as error:  # the SDK has many, in groups
             return {
                 "text": " ".join(refusals) or repr(error),
@@ -106,9 +106,9 @@ class SdkWorkspace(McpWorkspace):
         async with (
             httpx2.AsyncClient(headers=bearer(self._token), event_hooks={"response": [keep_refusal]}, **options) as web,
             Client(streamable_http_client(f"{endpoint.url}/mcp", http_client=web)) as client,
+            asyncio.timeout(endpoint.timeout),
         ):
-            with trio.fail_after(endpoint.timeout):
-                return await client.call_tool("run_shell_command", arguments)
+            return await client.call_tool("run_shell_command", arguments)
 
 
 class Sandbox:

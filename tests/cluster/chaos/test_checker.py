@@ -127,6 +127,12 @@ def test_one_failure_is_reported_once():
     assert story.broken == {Broken.FALSE_REPORT}
 
 
+def test_requests_that_waited_together_may_each_carry_the_report():
+    story = fail_over()
+    story.request(110.1, text=report(25))
+    assert (story.broken, counts(story.history)["fail-overs reported"]) == (set(), 1)
+
+
 def test_a_write_from_before_the_reported_checkpoint_must_be_there():
     assert fail_over(report(31)).broken == {Broken.BEFORE_CHECKPOINT}
 
