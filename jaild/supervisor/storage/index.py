@@ -99,6 +99,8 @@ class Index:
 
     async def find_or_add(self, who: Who, per_tenant: int) -> Workspace:
         def add(index: Connection) -> Workspace:
+            if row := index.execute(f"{_WORKSPACES} {_WHO} AND name = ?", (*who, MAIN)).fetchone():
+                return Workspace(*row)  # another of the user's first calls came before
             query = "SELECT count(*) FROM workspaces WHERE tenant = ? AND name = ?"
             if index.execute(query, (who.tenant, MAIN)).fetchone()[0] >= per_tenant:
                 raise JaildError(
@@ -159,7 +161,7 @@ class Index:
         """Without an `image`, it gets an empty one at its first use."""
 
         def add(index: Connection) -> list[int]:
-            _require_still(index, "workspaces", main.image)
+            _require_still(index, "workspaces", who, main.image)
             number = image or _take_numbers(index, 1)[0]
             _add_workspace(index, who, Workspace(number, self._draw_uid(index), time.time(), name, number), terms)
             return []
@@ -182,8 +184,8 @@ class Index:
             raise _unknown("snapshot", name, snapshots, "create_snapshot")
         return snapshots[name]
 
-    def require_still(self, snapshot: Snapshot) -> None:
-        _require_still(self._reader, "snapshots", snapshot.image)
+    def require_still(self, who: Who, snapshot: Snapshot) -> None:
+        _require_still(self._reader, "snapshots", who, snapshot.image)
 
     async def snapshot_images(self) -> list[tuple[Who, int]]:
         query = "SELECT tenant, user, image FROM snapshots"
@@ -191,7 +193,7 @@ class Index:
 
     async def add_snapshot(self, who: Who, name: str, source: Workspace, image: int) -> list[int]:
         def add(index: Connection) -> list[int]:
-            _require_still(index, "workspaces", source.image)
+            _require_still(index, "workspaces", who, source.image)
             _add_snapshot(index, who, Snapshot(image, name, time.time(), source.name))
             return []
 
@@ -199,7 +201,7 @@ class Index:
 
     async def add_fork(self, who: Who, name: str, source: Snapshot, image: int) -> list[int]:
         def add(index: Connection) -> list[int]:
-            _require_still(index, "snapshots", source.image)
+            _require_still(index, "snapshots", who, source.image)
             _add_workspace(index, who, Workspace(image, self._draw_uid(index), time.time(), name, image))
             return []
 
@@ -209,7 +211,7 @@ class Index:
         """The workspace gets `image`, and the one that it had becomes the snapshot before-restore."""
 
         def swap(index: Connection) -> list[int]:
-            _require_still(index, "workspaces", workspace.image)
+            _require_still(index, "workspaces", who, workspace.image)
             replaced = _discard(index, "snapshots", f"{_WHO} AND name = ?", *who, BEFORE_RESTORE)
             _add_snapshot(index, who, Snapshot(workspace.image, BEFORE_RESTORE, time.time(), workspace.name))
             index.execute("UPDATE workspaces SET image = ? WHERE id = ?", (image, workspace.id))
@@ -415,9 +417,9 @@ def _put_in_force(index: Connection, image: int) -> None:
     index.execute("DELETE FROM discarded WHERE id = ?", (image,))
 
 
-def _require_still(index: Connection, table: str, image: int) -> None:
-    if not _numbers(index, f"SELECT image FROM {table} WHERE image = ?", image):
-        message = "The operator purged or restored this user meanwhile, so this was not done. See get_session_info."
+def _require_still(index: Connection, table: str, who: Who, image: int) -> None:
+    if not _numbers(index, f"SELECT image FROM {table} {_WHO} AND image = ?", *who, image):
+        message = "This user was purged, restored or moved meanwhile, so this was not done. See get_session_info."
         raise JaildError("conflict", message)
 
 

@@ -66,7 +66,7 @@ class Snapshots:
             if source is None:
                 await add(None)
             elif isinstance(source, Snapshot):
-                await self._keep(await drafts.enter_async_context(self._copy(source, None)), add)
+                await self._keep(await drafts.enter_async_context(self._copy(who, source, None)), add)
             else:
                 await self._keep(await self._clone(await self._sessions.get(who, source), drafts), add)
 
@@ -79,7 +79,7 @@ class Snapshots:
             sandboxes = sum(each.is_sandbox for each in others)  # which have a limit of their own
             _require_free("workspace", into, [each.name for each in others], limit, sandboxes)
             like = self._index.find(who, snapshot.workspace) or self._index.require(who)
-            async with self._copy(snapshot, like if self._images.stat(like.image) else None) as draft:
+            async with self._copy(who, snapshot, like if self._images.stat(like.image) else None) as draft:
                 await self._keep(draft, partial(self._index.add_fork, who, into, snapshot))
 
     async def roll_back(self, who: Who, name: str, workspace: str | None) -> None:
@@ -96,7 +96,7 @@ class Snapshots:
                 with (session := await self._sessions.get(who, workspace)).held():
                     await session.mount()
             quota = self._quota(target)
-            async with self._copy(snapshot, target) as draft:
+            async with self._copy(who, snapshot, target) as draft:
                 await self._keep(draft, swap)
 
     async def delete(self, who: Who, name: str) -> None:
@@ -122,9 +122,9 @@ class Snapshots:
         return 0 if self._images.reflinks else min(quota, STEP)
 
     @asynccontextmanager
-    async def _copy(self, snapshot: Snapshot, like: Workspace | None) -> AsyncIterator[Image]:
+    async def _copy(self, who: Who, snapshot: Snapshot, like: Workspace | None) -> AsyncIterator[Image]:
         """With the quota that `like` has now, since that is the operator's to set, or else with its own."""
-        self._index.require_still(snapshot)
+        self._index.require_still(who, snapshot)
         source = self._images.at(snapshot.image)
         quota = self._quota(like) if like else source.size()
         same = source.size() == quota
@@ -141,7 +141,7 @@ class Snapshots:
                         _too_large(snapshot, like, quota) if like and error.code == "workspace_full" else error
                     ) from None
                 except FileNotFoundError:  # it has waited for its turn, and perhaps for room
-                    self._index.require_still(snapshot)
+                    self._index.require_still(who, snapshot)
                     raise
             yield draft
 

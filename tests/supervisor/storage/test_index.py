@@ -3,11 +3,14 @@
 from contextlib import closing
 from sqlite3 import connect
 
+import trio
+
 from jaild.admin.install.snapshot import IndexSnapshot
 from jaild.protocol.identity import Who
 from jaild.supervisor.storage.database import Database
 from jaild.supervisor.storage.index import Index
 from jaild.supervisor.storage.schema import MIGRATIONS
+from tests.supervisor.helpers import refused
 
 UIDS, ADD = range(1000, 1002), "INSERT INTO workspaces VALUES (NULL, 't', ?, ?, 0)"
 
@@ -36,3 +39,22 @@ async def test_forking_and_deleting_does_not_use_up_the_uids(tmp_path):
             fork = index.require(who, "f")
             assert fork.uid != main.uid and index.main_of(fork.id) == main.id
             await index.delete_workspace(fork)
+
+
+async def test_a_users_first_calls_at_once_share_one_workspace(tmp_path):
+    with closing(Index(str(tmp_path / "index.sqlite"), UIDS)) as index:
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(index.find_or_add, who := Who("t", "u"), 1)
+        assert len(index.workspaces_of(who)) == 1
+
+
+async def test_a_copy_that_ends_after_its_user_was_set_aside_leaves_nothing_under_the_users_name(tmp_path):
+    with closing(Index(str(tmp_path / "index.sqlite"), UIDS)) as index:
+        main = await index.find_or_add(who := Who("t", "u"), 9)
+        await index.add_snapshot(who, "s", main, *await index.reserve(1))
+        snapshot = index.require_snapshot(who, "s")
+        await index.retire(who, "aside")
+        for add, source in (index.add_fork, snapshot), (index.add_snapshot, main):
+            with refused("conflict", "moved meanwhile"):
+                await add(who, "late", source, *await index.reserve(1))
