@@ -133,7 +133,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
             transfers=Transfers(leases, sessions, index, images),
             snapshots=snapshots,
             sandboxes=Sandboxes(settings, index, sessions, leases, snapshots, audit, nursery),
-            membership=Membership(state.host_id, sessions),
+            membership=Membership(state.host_id, settings, sessions),
             listing=trio.Lock(),
         )
         await contained(delete_discarded, index, images, outputs, index.discarded())  # what a crash interrupted

@@ -18,24 +18,34 @@ SMALL = '[limits]\nworkspace = "64MiB"\n'
 _ANSWER = msgspec.msgpack.Decoder(envelope.Chunk | envelope.Reply | envelope.Refusal)
 
 
-def ask(host, operation, *, uid=0, gid=0, tenant=None, token=None, oauth_user=None, upload=b""):
-    """Returns the result and the streamed bytes. The supervisor sees `uid` at the other end of its socket."""
+def connect(host, uid=0, gid=0):
+    """The supervisor sees `uid` at the other end of this socket."""
     os.chmod(host.socket, 0o666)
-    with socket.socket(socket.AF_UNIX) as sock:
-        os.setegid(gid)
-        os.seteuid(uid)
-        try:
-            sock.connect(host.socket)
-        finally:
-            os.seteuid(0)
-            os.setegid(0)
-        channel, streamed = BlockingChannel(sock), b""
-        encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
-        channel.send(envelope.Request(envelope.VERSION, encoded, tenant, token, oauth_user))
-        for data in (upload, b"") if upload else ():
-            channel.send(envelope.Chunk(data))
-        while isinstance(answer := channel.receive(_ANSWER), envelope.Chunk):
-            streamed += answer.data
+    sock = socket.socket(socket.AF_UNIX)
+    os.setegid(gid)
+    os.seteuid(uid)
+    try:
+        sock.connect(host.socket)
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+    return sock
+
+
+def ask(host, operation, *, uid=0, gid=0, **options):
+    """Returns the result and the streamed bytes."""
+    with connect(host, uid, gid) as sock:
+        return ask_on(sock, operation, **options)
+
+
+def ask_on(sock, operation, *, tenant=None, token=None, oauth_user=None, upload=b""):
+    channel, streamed = BlockingChannel(sock), b""
+    encoded = msgspec.Raw(msgspec.msgpack.encode(operation))
+    channel.send(envelope.Request(envelope.VERSION, encoded, tenant, token, oauth_user))
+    for data in (upload, b"") if upload else ():
+        channel.send(envelope.Chunk(data))
+    while isinstance(answer := channel.receive(_ANSWER), envelope.Chunk):
+        streamed += answer.data
     if isinstance(answer, envelope.Refusal):
         raise JaildError(answer.code, answer.message)
     return msgspec.msgpack.decode(answer.result), streamed

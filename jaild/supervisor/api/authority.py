@@ -37,6 +37,10 @@ class Caller:
         return self.every_tenant or (who.tenant == self.tenant and self.pinned in (None, who.user))
 
 
+def is_root(peer: Peer, request: Request) -> bool:
+    return peer.uid == 0 and request.token is None and request.oauth_user is None
+
+
 def identify(peer: Peer, request: Request, index: Index) -> Caller:
     if request.oauth_user is not None:
         tenant = request.tenant or ""
@@ -44,13 +48,13 @@ def identify(peer: Peer, request: Request, index: Index) -> Caller:
             problem = f"Only the group {accounts.OAUTH} may act for OAuth users, and only in their tenants"
             raise JaildError("not_allowed", f"{problem}. Start the front end as docs/oauth.md says.")
         return Caller(peer.account, check_name(tenant, "A tenant"), pinned=check_name(request.oauth_user))
-    if request.tenant is not None and (peer.uid != 0 or request.token is not None):
+    if request.tenant is not None and not is_root(peer, request):
         raise JaildError("not_allowed", "Only root may act as another tenant. Leave --tenant out, or use sudo.")
     if request.token is not None:
         if token := index.find_token(request.token):
             return Caller(peer.account, token.tenant, pinned=token.user, token_id=token.id)
         raise JaildError("unauthenticated", "The token is wrong, expired or revoked. Ask the operator for a new one.")
-    if peer.uid == 0:
+    if is_root(peer, request):
         tenant = accounts.FRONT_END if request.tenant is None else check_name(request.tenant, "A tenant")
         return Caller(peer.account, tenant, root=True, every_tenant=request.tenant is None)
     if peer.account == accounts.HTTP:

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import trio
@@ -14,10 +14,12 @@ from jaild.protocol.channel import Channel
 from jaild.protocol.cluster import Ended, Handed
 from jaild.protocol.envelope import Peer
 from jaild.protocol.identity import NOBODY, Who
+from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.tasks import in_thread, log
 from jaild.supervisor.sessions.registry import Sessions
 
 _BACKLOG = 1024
+NO_CLUSTER = "jaild.toml has no [cluster]. Add it as docs/cluster.md says, and run `jaild cluster join`."
 _NO_AGENT = (
     "This host is in a cluster, and its agent is not running, so nothing ran. Retry in a few seconds, or ask the "
     "operator to start jaild-cluster.service."
@@ -32,14 +34,16 @@ _News = tuple[Handed | Ended, list[socket.socket]]
 
 
 class Membership:
-    def __init__(self, path: str, sessions: Sessions) -> None:
-        self._path, self._sessions = Path(path), sessions
+    def __init__(self, path: str, settings: Settings, sessions: Sessions) -> None:
+        self._path, self._settings, self._sessions = Path(path), settings, sessions
         self.id = (self._path.exists() and self._path.read_text()) or None
         self._agent: trio.MemorySendChannel[_News] | None = None
+        self._attachment = trio.CancelScope()
         self._until = 0.0  # 0: it has no lease, and no session is left from one
         self._stopping = trio.Lock()
         self._leased: set[trio.CancelScope] = set()
         sessions.after_end.append(self._tell_of_end)
+        settings.after_reload.append(self._detach_if_unwanted)
 
     async def set(self, host_id: str | None) -> None:
         await in_thread(replace_durably, str(self._path), (host_id or "").encode())
@@ -56,17 +60,23 @@ class Membership:
             raise JaildError("conflict", "Another cluster agent serves this supervisor. Stop one of them.")
         self._agent, news = trio.open_memory_channel[_News](_BACKLOG)
         try:
-            await agent.send(Ended(NOBODY))  # so that it knows that it is attached
-            async for message, sockets in news:
-                try:
-                    await agent.send(message, [each.fileno() for each in sockets])
-                finally:
-                    _close(sockets)
+            with trio.CancelScope() as self._attachment:
+                await agent.send(Ended(NOBODY))  # so that it knows that it is attached
+                async for message, sockets in news:
+                    try:
+                        await agent.send(message, [each.fileno() for each in sockets])
+                    finally:
+                        _close(sockets)
+            raise JaildError("invalid_config", NO_CLUSTER)
         finally:
             self._agent = None
             with suppress(trio.WouldBlock):
                 while True:
                     _close(news.receive_nowait()[1])
+
+    def _detach_if_unwanted(self) -> None:
+        if not self._settings.config.cluster:
+            self._attachment.cancel()
 
     def hand_over(self, peer: Peer, client: Channel) -> bool:
         """Whether the agent gets this connection, from the request that has begun to arrive."""
@@ -103,8 +113,14 @@ class Membership:
     def _holds(self) -> bool:
         return _now() < self._until
 
+    def serving(self, peer: Peer, *, needs_lease: bool) -> AbstractContextManager[None]:
+        """Around each request. The agent's connections outlast a reload, and its authority must not."""
+        if peer.routed and not self._settings.config.cluster:
+            raise JaildError("invalid_config", NO_CLUSTER)
+        return self._under_lease(peer) if self.id and needs_lease else nullcontext()
+
     @contextmanager
-    def leased(self, peer: Peer) -> Iterator[None]:
+    def _under_lease(self, peer: Peer) -> Iterator[None]:
         """The block's work is acknowledged only if the lease lasts throughout, even if this process is paused."""
         if not (peer.routed and self._holds()):
             raise JaildError("unavailable", _NO_LEASE if peer.routed else _NO_AGENT)

@@ -20,6 +20,7 @@ from jaild.protocol.shares import Overloaded
 from jaild.supervisor.api import table
 from jaild.supervisor.api.call import Service
 from jaild.supervisor.api.load import BYTES, MAX_BYTES_PER_ACCOUNT, Load
+from jaild.supervisor.api.membership import NO_CLUSTER
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.base.tasks import contained, in_thread, log
 
@@ -27,7 +28,6 @@ _FRAME_SECONDS = 60  # to finish a frame once it has begun, and to take a reply
 
 MESSAGE: msgspec.msgpack.Decoder[Request | Chunk | Resize] = msgspec.msgpack.Decoder(Request | Chunk | Resize)
 _PEER = msgspec.msgpack.Decoder(Peer)
-_NO_CLUSTER = "jaild.toml has no [cluster]. Add it as docs/cluster.md says, and run `jaild cluster join`."
 _CUT_OFF = "The service was stopping, and cut this off. It may have done part of its work: check, and retry."
 
 
@@ -84,10 +84,9 @@ class Server:
     async def _introduced(self, agent: Channel) -> Peer:
         """The one for whom the cluster agent has made this connection."""
         with trio.move_on_after(_FRAME_SECONDS), suppress(framing.ProtocolError):
-            peer = await agent.receive(_PEER)
-            if self.service.settings.config.cluster:
-                return msgspec.structs.replace(peer, routed=True)
-            await agent.send(Refusal("invalid_config", _NO_CLUSTER))
+            if self.service.settings.config.cluster:  # or else it gets no room for a frame, which nothing counts yet
+                return msgspec.structs.replace(await agent.receive(_PEER), routed=True)
+            await agent.send(Refusal("invalid_config", NO_CLUSTER))
         raise EOFError
 
     @asynccontextmanager

@@ -1,7 +1,6 @@
 """Everything that the supervisor will do for a client, and the authority that each needs."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +12,7 @@ from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
 from jaild.protocol.envelope import Peer, Request
 from jaild.protocol.identity import NOBODY, OWN_TENANTS, Who
-from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify
+from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify, is_root
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import (
     backups,
@@ -110,6 +109,7 @@ class _Tag(msgspec.Struct):
 
 _TAG = msgspec.msgpack.Decoder(_Tag)
 _BY_NAME = {kind.__name__: (msgspec.msgpack.Decoder(kind), authority) for kind, (authority, _) in TABLE.items()}
+_UNLEASED_NAMES = {kind.__name__ for kind in TABLE if kind in _UNLEASED}
 _FOR_ANYONE = {name for name, (_, authority) in _BY_NAME.items() if authority in (ANYONE, KEY)}
 
 
@@ -117,25 +117,28 @@ async def serve(service: Service, load: Load, peer: Peer, request: Request, clie
     """The only way from a request to a handler."""
     caller, name, operation = Caller(peer.account, NOBODY.tenant), None, None
     try:
-        if (name := name_of(request)) not in _FOR_ANYONE:
-            caller = identify(peer, request, service.index)
-        operation = decode(name, request, caller)
-        authority, handler = TABLE[type(operation)]
-        if authority is KEY:
-            assert isinstance(operation, box.FindSandbox)
-            caller = holder_of(peer, operation.name, operation.key, service.index)
-        _require_enabled(service.index, caller, authority, operation)
-        trail = Trail(service.audit, caller.account, caller.token_id, getattr(operation, "workspace", None))
-        call = Call(service, caller, client, trail)
-        own = caller.root and (type(operation) in _UNLEASED or caller.tenant.startswith(OWN_TENANTS))
-        with (
-            load.admitted(peer.account, _whose(caller, operation), operation, len(request.operation)),
-            nullcontext() if own or not service.membership.id else service.membership.leased(peer),
-        ):
-            return await handler(call, operation)
+        name = name_of(request)
+        # First, since a host without a lease may have an outdated index, and must not call a token or a key wrong.
+        with service.membership.serving(peer, needs_lease=_needs_lease(peer, request, name)):
+            if name not in _FOR_ANYONE:
+                caller = identify(peer, request, service.index)
+            operation = decode(name, request, caller)
+            authority, handler = TABLE[type(operation)]
+            if authority is KEY:
+                assert isinstance(operation, box.FindSandbox)
+                caller = holder_of(peer, operation.name, operation.key, service.index)
+            _require_enabled(service.index, caller, authority, operation)
+            trail = Trail(service.audit, caller.account, caller.token_id, getattr(operation, "workspace", None))
+            with load.admitted(peer.account, _whose(caller, operation), operation, len(request.operation)):
+                return await handler(Call(service, caller, client, trail), operation)
     except JaildError as error:
         _note_refusal(service, caller, error, name, getattr(operation, "user", None))
         raise
+
+
+def _needs_lease(peer: Peer, request: Request, name: str) -> bool:
+    own_tenant = name not in _FOR_ANYONE and (request.tenant or "").startswith(OWN_TENANTS)
+    return not (is_root(peer, request) and (own_tenant or name in _UNLEASED_NAMES))
 
 
 def name_of(request: Request) -> str:

@@ -123,8 +123,10 @@ class Session(Presence):
             for jail in jails:
                 jail.pause(Shortage.STILLNESS, False)
 
-    def activity(self) -> str:
-        return self._writers.activity(self.volume) if self.volume else ""
+    def activity(self, volume: Volume) -> str:
+        """Differs whenever its own volume may have been written. A jail runs on for a moment after its claim."""
+        dying = any(jail.kind.at_work and jail.discarded and not jail.gone.is_set() for jail in self._own)
+        return f"ending:{time.monotonic_ns()}" if dying else self._writers.activity(volume)
 
     async def confirm_writes(self) -> None:
         await self._writers.confirm(await self.mount())

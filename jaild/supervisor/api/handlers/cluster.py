@@ -72,7 +72,7 @@ def _workspace(service: Service, who: Who, workspace: Workspace) -> Holding:
         SavedWorkspace(*who, workspace.uid, workspace.created, None, workspace.name), _stamp(service, workspace.image)
     )
     if (session := service.sessions.find(who, workspace.name)) and session.volume:
-        holding.stamp, holding.busy = f"{session.id}:{session.activity()}", session.has_state()
+        holding.stamp, holding.busy = f"{session.id}:{session.activity(session.volume)}", session.has_state()
     elif service.sessions.is_changing(who, workspace.name):  # its last writes may not have reached the image
         holding.stamp = f"changing:{trio.current_time()}"
     if workspace.is_sandbox and (sandbox := service.index.find_sandbox(workspace.name)):
