@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 def read(path: str) -> bytes:
@@ -36,8 +36,12 @@ def sync_directory(path: str) -> None:
 
 
 def replace_durably(path: str, content: bytes) -> None:
-    with open(draft := f"{path}.new", "wb", buffering=0) as file:
+    """Follows no link in the place of the file or of its draft."""
+    with suppress(FileNotFoundError):
+        os.unlink(f"{path}.new")
+    with open(draft := f"{path}.new", "xb") as file:
         file.write(content)
+        file.flush()
         os.fsync(file.fileno())
     os.replace(draft, path)
     sync_directory(os.path.dirname(path))

@@ -1,7 +1,7 @@
 """What a workspace has changed in its system. It lies in the workspace's image, beside the home. Everything blocks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -26,10 +26,14 @@ class Layer:
 
     def __init__(self, volume: Volume) -> None:
         self._volume, self.uid = volume, volume.uid
-        folder = volume.own_folder("system", inside="upper")
-        self.upper, self.work = f"{folder}/upper", f"{folder}/work"
-        self._ballast = Path(folder, "ballast")
+        volume.own_folder("system", inside="upper")
+        self.upper, self.work = volume.path("system/upper"), volume.path("system/work")
+        self._ballast = Path(volume.path("system/ballast"))
         os.makedirs(self.work, 0o700, exist_ok=True)
+
+    def require_no_link_at(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._volume.path(f"system/upper/{name}")
 
     @contextmanager
     def room_to_mount(self) -> Iterator[None]:
@@ -57,7 +61,7 @@ class Layer:
 
 
 def exists(volume: Volume) -> bool:
-    return os.path.isdir(f"{volume.mount_point}/system")
+    return os.path.isdir(volume.path("system"))
 
 
 def disown(volume: Volume) -> None:

@@ -36,6 +36,8 @@ class System:
         self.folders = base.folders | added
         self.files = base.files - self.folders
         self.links = {name: target for name, target in base.links.items() if name not in self.folders}
+        if layer:
+            layer.require_no_link_at(self.folders | self.files)
         os.makedirs(self._merged)
         try:
             _write_settings(f"{folder}/settings", added, base, account, layer.uid if layer else 0)

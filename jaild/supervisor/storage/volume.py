@@ -2,13 +2,15 @@
 
 import errno
 import os
+import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaild.errors import JaildError, quote
 from jaild.linux import loop, reflinks
 from jaild.linux import syscalls as linux
-from jaild.linux.files import read
+from jaild.linux.files import read, replace_durably
 from jaild.supervisor.base.tasks import log
 from jaild.supervisor.storage import ext4, idmap, sparse
 
@@ -41,8 +43,9 @@ class Volume:
             self._errors = f"/sys/fs/ext4/{os.path.basename(self.device)}/errors_count"
             self._errors_at_mount = read(self._errors)
             self._root = os.open(mount_point, os.O_RDONLY)  # syncfs reports only what failed since this was opened
-        except OSError:
+        except BaseException:
             linux.umount2(mount_point, linux.MNT_DETACH)
+            os.rmdir(mount_point)
             raise
 
     def _mount(self) -> str:
@@ -63,11 +66,30 @@ class Volume:
             os.close(fd)
         return device
 
+    def path(self, name: str) -> str:
+        """The only way to a name in it. The image may be from a backup or another host, and so hold links anywhere.
+
+        Guests can replace none of the names that root uses, so what is checked stays so.
+        """
+        for part in (*reversed(Path(name).parents), Path(name)):
+            try:
+                found = os.lstat(f"{self.mount_point}/{part}")
+            except FileNotFoundError:
+                break
+            if not (stat.S_ISDIR(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1)):
+                raise JaildError(
+                    "sandbox_error",
+                    f"The image workspaces/{os.path.basename(self.image)} has a link or a special file at "
+                    f"{quote(str(part))}, where jaild never puts one, so it was refused. Restore a snapshot, or ask "
+                    "the operator for another backup.",
+                )
+        return f"{self.mount_point}/{name}"
+
     def own_folder(self, name: str, inside: str = ".") -> str:
         """A top-level folder, made if need be, where `inside` and all below that belong to the workspace's uid."""
-        folder = f"{self.mount_point}/{name}"
+        folder = self.path(name)
         if name not in self._own:
-            os.makedirs(owned := os.path.normpath(f"{folder}/{inside}"), 0o700, exist_ok=True)
+            os.makedirs(owned := self.path(os.path.normpath(f"{name}/{inside}")), 0o700, exist_ok=True)
             if not (stored := os.lstat(owned).st_uid):
                 os.lchown(owned, self.uid, self.uid)
             elif stored != self.uid:  # it is a copy of another workspace
@@ -80,18 +102,14 @@ class Volume:
 
     def read_record(self, name: str) -> bytes:
         with suppress(FileNotFoundError):
-            return Path(self.mount_point, name).read_bytes()
+            return read(self.path(name))
         return b""
 
     def write_record(self, name: str, content: bytes) -> None:
-        with open(draft := f"{self.mount_point}/record.new", "wb", buffering=0) as file:
-            file.write(content)
-            os.fsync(file.fileno())
-        os.replace(draft, f"{self.mount_point}/{name}")
-        os.fsync(self._root)
+        replace_durably(self.path(name), content)
 
     def delete_record(self, name: str) -> None:
-        Path(self.mount_point, name).unlink(missing_ok=True)
+        Path(self.path(name)).unlink(missing_ok=True)
         os.fsync(self._root)
 
     def unallocated(self) -> int:
@@ -128,7 +146,7 @@ class Volume:
     def is_empty(self, folders: tuple[str, ...] = ("home", *BESIDE_HOME)) -> bool:
         """Guests cannot replace these folders, and no name in them is used."""
         for folder in folders:
-            with suppress(FileNotFoundError), os.scandir(f"{self.mount_point}/{folder}") as entries:
+            with suppress(FileNotFoundError), os.scandir(self.path(folder)) as entries:
                 if any(entries):
                     return False
         return True

@@ -1,12 +1,14 @@
 """A workspace's own layer over an image: sudo, apt-get, and what becomes of the layer."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from jaild.client import SyncClient
 from jaild.protocol import operations as op
+from jaild.protocol import sandboxes as box
 from tests.images import Store, busybox_layer, entry, layer, write_image
 from tests.supervisor.helpers import SMALL, refused, tar_of
 from tests.supervisor.owner import Owner
@@ -213,3 +215,21 @@ def test_doctor_proves_the_image_and_the_writable_system(images):
         done = host.cli("doctor")
     lines = [line.split() for line in done.stdout.splitlines()]
     assert done.returncode == 0 and {"image", "writable"} <= {word for line in lines for word in line[:2]}, done.stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["home", "workspace", "image", "layer.json", "system", "system/work", "system/ballast", "system/upper/opt"]
+)
+def test_an_image_from_elsewhere_with_a_link_where_root_looks_is_refused_by_name(debian, owner, name, tmp_path):
+    before = set(debian.state.glob("workspaces/*.img"))
+    sandbox = owner.ask(box.CreateSandbox, seconds=60)["name"]
+    owner.ask(op.StopSession, workspace=sandbox)
+    (image,) = set(debian.state.glob("workspaces/*.img")) - before
+    target = tmp_path / "file" if name in ("image", "layer.json", "system/ballast") else tmp_path
+    script = f"unlink {name}\ncd /{os.path.dirname(name)}\nsymlink {os.path.basename(name)} {target}\n"
+    command = ["flock", "-w30", image, "/sbin/debugfs", "-w", "-f-", image]
+    subprocess.run(command, input=script, text=True, capture_output=True, check=True)
+    with refused("sandbox_error", f"a link or a special file at {name!r}"):
+        owner.ask(box.ResumeSandbox, name=sandbox, seconds=60)
+    owner.ask(op.DeleteWorkspace, name=sandbox)
+    assert not os.listdir(tmp_path) and tmp_path.stat().st_uid == 0
