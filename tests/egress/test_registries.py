@@ -101,6 +101,13 @@ def test_the_policy_in_force_is_extended_and_never_replaced(allow_registry, offl
     assert tomllib.loads((tmp_path / "etc/policy.toml").read_text())["extends"] == "batch"
 
 
+def test_settings_that_cannot_be_written_leave_no_new_policy(allow_registry, offline, tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/jaild.toml").symlink_to("missing/jaild.toml")
+    assert "cannot be written" in allow_registry("pip", *offline, PIP_INDEX_URL="https://unknown.test/simple").stderr
+    assert not (tmp_path / "etc/policy.toml").exists()
+
+
 def test_an_isolated_policy_and_a_file_index_are_refused_and_nothing_is_written(allow_registry, offline, tmp_path):
     assert "isolated" in allow_registry("pip", *offline, "--policy", "strict").stderr
     assert "not an http(s) server" in allow_registry("pip", *offline, PIP_INDEX_URL="file:///srv/wheels").stderr

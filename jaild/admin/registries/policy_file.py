@@ -69,16 +69,17 @@ class PolicyFile:
                 _put_secret(path, value and f"{value}\n")
                 undo.callback(_put_secret, path, old)
             if changes:
-                self._change(changes)
+                self._change(changes, undo)
             undo.pop_all()
 
-    def _change(self, changes: Changes) -> None:
+    def _change(self, changes: Changes, undo: ExitStack) -> None:
         document = _parse(self.path, f'extends = "{self._extends}"\n')
         for (*tables, key), value in changes.items():
             _set(_table(document, tables), key, value)
         secret = "@" in str(changes.get(("network", "proxy"), ""))
         _replace(self.path, tomlkit.dumps(document), load_policy, secret)
         if self._adopt:
+            undo.callback(os.unlink, os.path.realpath(self.path))  # it is new, and would make the next try a conflict
             settings = _parse(self._config, "")
             settings["policy"] = os.path.basename(self.path)
             _replace(self._config, tomlkit.dumps(settings), load_config, False)
