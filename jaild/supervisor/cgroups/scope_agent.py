@@ -59,7 +59,7 @@ class Bus:
     def follow(self) -> bool:
         """Dispatch every signal, also those that a blocking call has read. Returns False once the bus has gone."""
         try:
-            while not self._bus.process().is_empty() or select.select([self], [], [], 0)[0]:
+            while not self._bus.process().is_empty() or _readable([self.fileno()], 0):
                 pass
         except DBusBaseError as error:
             for asker in self._waiting.values():
@@ -171,6 +171,14 @@ def _unavailable(error: Any) -> str:
     return f"the system bus is not available ({_reason(error)}: {os.strerror(-error.errno)})"
 
 
+def _readable(fds: list[int], milliseconds: int | None) -> list[int]:
+    """Not by `select`: each order that waits for systemd holds a descriptor, so their numbers can pass 1023."""
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, select.POLLIN)
+    return [fd for fd, _ in poll.poll(milliseconds)]
+
+
 def _serve(order: Order, fds: list[int], bus: Bus | None) -> Bus | None:
     asker, *pidfds = fds
     try:
@@ -180,7 +188,7 @@ def _serve(order: Order, fds: list[int], bus: Bus | None) -> Bus | None:
         bus = None
     else:
         # systemd takes a bare pid. If the order has waited long, that number may be another process's by now.
-        if select.select(pidfds, [], [], 0)[0]:
+        if _readable(pidfds, 0):
             _answer(asker, "the jail had already ended")
         else:
             bus.obey(order, asker)
@@ -194,7 +202,7 @@ def main() -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             orders = supervisor.socket.fileno()
-            if orders in select.select([orders, bus.fileno()] if bus else [orders], [], [])[0]:
+            if orders in _readable([orders, bus.fileno()] if bus else [orders], None):
                 bus = _serve(*supervisor.receive_with_fds(_ORDER), bus)
             if bus and not bus.follow():
                 bus = None

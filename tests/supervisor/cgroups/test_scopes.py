@@ -1,5 +1,7 @@
 """The scope back end where systemd does not answer. tests/vm covers it where it does."""
 
+import fcntl
+import resource
 import socket
 import subprocess
 from contextlib import aclosing
@@ -7,7 +9,7 @@ from contextlib import aclosing
 import pytest
 import trio
 
-from jaild.supervisor.cgroups import scope_link
+from jaild.supervisor.cgroups import scope_agent, scope_link
 from jaild.supervisor.cgroups.scope_orders import StopUnits
 from jaild.supervisor.cgroups.systemd import cpu_percent
 from tests.support import JAILD
@@ -45,6 +47,15 @@ async def test_a_silent_bus_times_out_while_the_event_loop_runs_on(bus, monkeypa
         async with aclosing(scope_link.ScopeAgent()) as systemd:
             with trio.fail_after(15), pytest.raises(scope_link.Refused, match="did not answer"):  # pystemd waits 25 s
                 await systemd.ask(StopUnits("jaild-none.scope"))
+
+
+def test_the_agent_waits_on_a_descriptor_past_1023():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    near, far = socket.socketpair()
+    with near, far, socket.socket(fileno=fcntl.fcntl(near, fcntl.F_DUPFD_CLOEXEC, 1024)) as high:
+        assert scope_agent._readable([high.fileno()], 0) == []
+        far.send(b".")
+        assert scope_agent._readable([high.fileno()], None) == [high.fileno()]
 
 
 @pytest.mark.parametrize(("cpus", "percent"), [(2.0, 200), (0.29, 29), (0.255, 25), (0.019, 1), (0.01, 1)])
