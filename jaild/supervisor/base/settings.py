@@ -60,7 +60,9 @@ class Settings:
         async with self._reading:
             if (stamp := languages.stamp()) != self._stamp:  # of many calls at once, only the first reads the files
                 try:
-                    self.languages = await in_thread(languages.Languages, self.config.languages)
+                    found = await in_thread(languages.Languages, self.config.languages)
+                    self.config.check_names(found.all)
+                    self.languages = found
                 except JaildError as error:
                     log.error("the old language files stay in force: %s", error)
                 self._stamp = stamp

@@ -29,7 +29,7 @@ def own(folder):
         Edit("policy/languages.py", LOAD, WATCHED_LOAD.format(folder) + LOAD),
         Edit("policy/languages.py", "map(locations.modified, watched)", f"[locations.modified('{folder}/installed')]"),
     ]
-    with Host(config=f'images = "{folder}"', command=altered_jaild(folder, edits)) as running:
+    with Host(config=f'images = "{folder}"\nlanguages = "{folder}"', command=altered_jaild(folder, edits)) as running:
         yield running
 
 
@@ -53,3 +53,14 @@ def test_many_calls_after_an_install_read_the_languages_once(own, folder):
     with SyncClient(own.socket) as client, ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: client.run("true", scratch=True).status, range(8))) == {"ok"}
     assert own.log.read_text().count("read the languages") == before + 1
+
+
+def test_a_language_that_an_install_brings_is_checked_against_the_policies(own, folder):
+    own.policy.write_text('[system.files]\n"/opt/late/settings" = ""')
+    with SyncClient(own.socket) as client:
+        client.reload()
+        fields = 'source = "a"\nrequires = ["/usr"]\nrun = ["a"]\npaths = ["/opt/late"]'
+        (folder / "late.toml").write_text(f'name = "late"\n{fields}')
+        (folder / "installed").touch()
+        assert client.run("true", scratch=True).status == "ok"
+    assert "language files stay in force: A policy's system.files" in own.log.read_text()
