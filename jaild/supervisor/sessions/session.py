@@ -10,19 +10,19 @@ import trio
 from jaild.errors import JaildError
 from jaild.policy.languages import Language
 from jaild.protocol.identity import ORDINARY_ACCOUNT, SANDBOX_ACCOUNT, SANDBOX_FOLDER, Account, Place, Who, home_of
-from jaild.protocol.orders import OUTPUT_DIRECTORY, Source, Start
+from jaild.protocol.orders import OUTPUT_DIRECTORY
 from jaild.supervisor.base.bases import Base
 from jaild.supervisor.base.settings import Settings
 from jaild.supervisor.base.steps import step
 from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.blueprint import HostTree
 from jaild.supervisor.jails.builder import Jails
-from jaild.supervisor.jails.jail import Jail, Kind, Shortage, Unheard
+from jaild.supervisor.jails.jail import Jail, Kind, Shortage
 from jaild.supervisor.jails.parent import Parent
 from jaild.supervisor.sessions.presence import Presence
+from jaild.supervisor.sessions.reset import Reset
 from jaild.supervisor.sessions.worker import FileWorker
 from jaild.supervisor.sessions.writers import Claim, Writers
-from jaild.supervisor.storage import layer
 from jaild.supervisor.storage.images import Image, Images
 from jaild.supervisor.storage.index import Workspace
 from jaild.supervisor.storage.outputs import OutputStore
@@ -34,13 +34,6 @@ ABORTED = (
     "Earlier acknowledged writes are safe. It is repaired on the next call: check the files, and redo this step."
 )
 _CHOSEN_IMAGE = "image"
-_WIPE = Start(
-    source=Source(b"", "unused", (), verbatim=True),
-    compile=(),
-    run=("/bin/sh", "-c", "chmod -Rf u+rwx . ; find . -mindepth 1 -delete 2>/dev/null"),
-    env={"PATH": "/usr/bin:/bin"},
-    path_on_fd3=False,
-)
 
 
 class Resident(Protocol):
@@ -75,6 +68,7 @@ class Session(Presence):
         self.created = time.time()
         self.residents: dict[str, Resident] = {}
         self.worker = FileWorker(jails, self._build_worker, self.require_running, lambda: self.policy.mounts)
+        self.reset = Reset(self.systems, self._settling, self.healthy_volume, self._jail_in, lambda: self.policy.limits)
         self.volume: Volume | None = None
         self._mounting = trio.Lock()
 
@@ -144,43 +138,33 @@ class Session(Presence):
         """For a new sandbox, and so for each copy of it."""
         await in_thread((await self.mount()).write_record, _CHOSEN_IMAGE, name.encode())
 
+    async def _chosen_image(self) -> bytes:
+        return await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE) if self.workspace.is_sandbox else b""
+
     async def pass_image_to(self, successor: Volume) -> None:
-        if self.workspace.is_sandbox and (chosen := await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE)):
+        if chosen := await self._chosen_image():
             await in_thread(successor.write_record, _CHOSEN_IMAGE, chosen)
 
     async def _current_system(self) -> System | None:
-        chosen = await in_thread((await self.mount()).read_record, _CHOSEN_IMAGE) if self.workspace.is_sandbox else b""
-        if not (name := chosen.decode() or self.policy.system.image):
+        if not (name := (await self._chosen_image()).decode() or self.policy.system.image):
             return None
         base = self._settings.bases.get(name) or await in_thread(Base.named, self._settings.store, name)
         if self.policy.system.writable:
-            return await self.systems.writable(base, await self.healthy_volume(), self._wipe)
+            return await self.systems.writable(base, await self.healthy_volume(), self.reset.wipe)
         return await self.systems.read_only(base)
 
     def has_outgrown_its_image(self) -> bool:
         wanted = self._settings.bases.get(self.policy.system.image)
         return bool(self.system and self.system.layered and wanted and wanted.digest != self.system.base.digest)
 
-    async def begin_reset(self) -> bool:
-        """Returns whether there is a layer. Any session that begins after this wipes it, before it runs anything."""
-        async with self._settling:
-            if found := await in_thread(layer.exists, volume := await self.healthy_volume()):
-                await in_thread(layer.disown, volume)
-        return found
-
-    async def finish_reset(self) -> None:
-        async with self._settling:
-            with step("system"):
-                await self.systems.tidy_layer(await self.healthy_volume(), self._wipe)
-
-    async def _wipe(self, folder: str) -> None:
+    @asynccontextmanager
+    async def _jail_in(self, folder: str) -> AsyncIterator[Jail]:
+        """With `folder` as its home, and nothing else of the workspace."""
         home = HostTree(folder, self.account.home, writable=True)
         jail = await self._build(Kind.TRANSFER, self.workspace.uid, (home,), None, None)
         try:
             self.require_running()
-            jail.assign(Kind.TRANSFER, "reset")
-            jail.begin(_WIPE)
-            await jail.attend(Unheard(), self.policy.limits.job_timeout)
+            yield jail
         finally:
             self._jails.discard(jail)
 

@@ -11,6 +11,7 @@ from jaild.protocol.identity import MAIN, Who, home_of
 from jaild.protocol.operations import GetSession, Kill, ListJails, StopSession
 from jaild.protocol.results import JailInfo, NamedWorkspace, SessionInfo, Stopped
 from jaild.supervisor.api.call import Call
+from jaild.supervisor.base.tasks import in_thread
 from jaild.supervisor.jails.jail import Jail, Kind
 from jaild.supervisor.sessions.registry import Sessions
 from jaild.supervisor.storage.images import explained
@@ -20,6 +21,7 @@ from jaild.supervisor.work.job import Job, jobs_of
 async def describe(call: Call, operation: GetSession) -> SessionInfo:
     who, name = call.caller.who(operation), operation.workspace
     sessions, index = call.service.sessions, call.service.index
+    images = await in_thread(call.service.settings.store.names)
     index.require_known(who, name)
     if operation.start:
         with (started := await sessions.get(who, name)).held():
@@ -40,7 +42,7 @@ async def describe(call: Call, operation: GetSession) -> SessionInfo:
         disk_quota=quota,
         allowed_hosts=policy.network.allow,
         image=session.system.base.name if session and session.system else policy.system.image,
-        images=call.service.settings.store.names(),
+        images=images,
         writable_system=policy.system.writable,
         debuggers=policy.system.debuggers,
         templates=policy.system.templates,
@@ -75,11 +77,11 @@ async def stop(call: Call, operation: StopSession) -> Stopped:
 async def _reset_system(sessions: Sessions, who: Who, name: str | None) -> None:
     with trio.CancelScope(shield=True):
         with (session := await sessions.get(who, name)).held():
-            if not await session.begin_reset():
+            if not await session.reset.begin():
                 return
         await sessions.stop(who, name)
     with (session := await sessions.get(who, name)).held():
-        await session.finish_reset()
+        await session.reset.finish()
 
 
 async def list_jails(call: Call, operation: ListJails) -> list[JailInfo]:
