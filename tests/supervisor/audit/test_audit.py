@@ -183,6 +183,13 @@ async def test_a_run_that_is_refused_or_fails_inside_jaild_is_recorded_as_such(
         assert "made-up" not in await client.metrics()
 
 
+async def test_a_language_that_is_not_installed_makes_no_workspace(faulty, name):
+    async with faulty.client() as client:
+        with refused("language_unavailable"):
+            await client.run("1", "absent", user=name)
+        assert name not in [each.user for each in await client.workspaces()]
+
+
 async def test_a_job_that_is_refused_is_recorded(faulty, name):
     async with faulty.client() as client:
         with refused("busy"):

@@ -8,10 +8,10 @@ import msgspec
 
 from jaild.errors import JaildError, quote
 from jaild.policy.languages import Language, Languages
-from jaild.protocol.identity import MAIN, SANDBOX_ACCOUNT, check_name
+from jaild.protocol.identity import MAIN, SANDBOX_ACCOUNT, Who, check_name
 from jaild.protocol.operations import ReadJob, Run, StartJob, StopJob, WriteJob
 from jaild.protocol.results import JobInfo, JobPage, Output, RunResult, Usage
-from jaild.supervisor.api.call import Call
+from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.sessions.presence import Presence, SessionStopped
 from jaild.supervisor.storage.outputs import KEEP_SECONDS
 from jaild.supervisor.work.finished import FinishedJob, find_finished
@@ -27,6 +27,7 @@ async def run(call: Call, operation: Run) -> RunResult:
         language = languages.shell if operation.language is None else languages.find(operation.language)
         entry["language"] = language.name  # only a known name, because the metrics have it as a label
         _check(operation, language, languages)
+        _require_offered(service, who, operation, language)
         try:
             sessions, name = service.sessions, operation.workspace
             session = await (sessions.get_stateless(who) if operation.scratch else sessions.get(who, name))
@@ -38,6 +39,13 @@ async def run(call: Call, operation: Run) -> RunResult:
             return _never_ran(language, stopped)
         entry.update(status=result.status, exit_code=result.exit_code, usage=result.usage)
         return result
+
+
+def _require_offered(service: Service, who: Who, operation: Run, language: Language) -> None:
+    """Before a session is started for it. Only a sandbox's session can tell whether that has an image."""
+    if not (operation.workspace and (named := service.index.find(who, operation.workspace)) and named.is_sandbox):
+        image = service.settings.config.policy_for(*who).system.image
+        service.settings.languages.find_installed(language.name, in_image=bool(image) and not operation.host_system)
 
 
 async def _as_it_runs(session: Presence, language: Language, languages: Languages, host_system: bool) -> Language:
