@@ -9,7 +9,7 @@ from jaild.errors import JaildError
 from jaild.protocol.envelope import Peer, Request
 from jaild.protocol.identity import DEFAULT_USER, OAUTH_TENANTS, Who, check_name
 from jaild.protocol.operations import UserOperation
-from jaild.supervisor.storage.index import Index, no_sandbox
+from jaild.supervisor.storage.index import Index, Sandbox, no_sandbox
 
 
 class Authority(enum.Enum):
@@ -27,6 +27,7 @@ class Caller:
     token_id: str | None = None
     root: bool = False
     every_tenant: bool = False  # root that named no tenant: its listings show them all
+    sandbox: Sandbox | None = None  # whose key it has shown
 
     def who(self, operation: UserOperation) -> Who:
         if self.pinned is not None and operation.user not in (None, self.pinned):
@@ -66,7 +67,7 @@ def holder_of(peer: Peer, sandbox: str, key: str, index: Index) -> Caller:
     """A key is good only while every token that was given it is."""
     found = index.find_sandbox(sandbox)
     if found and hmac.compare_digest(found.terms.key.encode(), key.encode()):
-        tokens = found.terms.tokens
+        who, tokens = found.who, found.terms.tokens
         if all(map(index.is_valid, tokens)):
-            return Caller(peer.account, found.who.tenant, pinned=found.who.user, token_id=next(iter(tokens), None))
+            return Caller(peer.account, who.tenant, pinned=who.user, token_id=next(iter(tokens), None), sandbox=found)
     raise no_sandbox(sandbox)

@@ -106,7 +106,7 @@ class Sandboxes:
             if image:
                 with (session := await self._sessions.get(who, name)).held():
                     await session.choose_image(image)
-            await self.running(who, name)
+            await self.running(self.require(who, name))
         except BaseException:
             with trio.CancelScope(shield=True), suppress(JaildError):
                 await self._snapshots.delete_workspace(who, name)
@@ -114,15 +114,15 @@ class Sandboxes:
         self._due[name] = terms.ends or 0
         return name
 
-    async def running(self, who: Who, name: str) -> Jail:
-        async with self._turn(who, name) as sandbox:
+    async def running(self, just_read: Sandbox) -> tuple[Sandbox, Jail]:
+        async with self._turn(just_read.who, just_read.name, just_read) as sandbox:
             if sandbox.terms.ends is not None:
-                return (await self._run(sandbox)).jail
+                return sandbox, (await self._run(sandbox)).jail
             if not sandbox.terms.wake:
                 raise JaildError("conflict", "The sandbox is paused. Connect to it, which resumes it.")
-            jail = await self._wake(sandbox, ends=time.time() + sandbox.terms.seconds)
-            self._audit.record("sandbox_wake", who, workspace=name)
-            return jail
+            woken = await self._wake(sandbox, ends=time.time() + sandbox.terms.seconds)
+            self._audit.record("sandbox_wake", sandbox.who, workspace=sandbox.name)
+            return woken
 
     async def resume(self, who: Who, name: str, seconds: float, shorten: bool, account: str, token: str | None) -> None:
         async with self._turn(who, name) as sandbox:
@@ -136,13 +136,13 @@ class Sandboxes:
             else:
                 await self._run(await self._change(sandbox, **changes))
 
-    async def _wake(self, sandbox: Sandbox, **changes: Any) -> Jail:
+    async def _wake(self, sandbox: Sandbox, **changes: Any) -> tuple[Sandbox, Jail]:
         """Its clock starts only once it runs, so a refusal cannot lead to its deletion."""
         live = await self._run(sandbox)
-        await self._change(sandbox, **changes)
+        sandbox = await self._change(sandbox, **changes)
         if self._alive(sandbox.name) is live:
             live.set_paused(False)
-        return live.jail
+        return sandbox, live.jail
 
     async def pause(self, who: Who, name: str, keep_processes: bool) -> bool:
         async with self._turn(who, name) as sandbox:
@@ -182,9 +182,18 @@ class Sandboxes:
                 self._audit.record("sandbox_timeout", who, workspace=name, paused=sandbox.terms.pause_at_end)
 
     @asynccontextmanager
-    async def _turn(self, who: Who, name: str) -> AsyncIterator[Sandbox]:
-        async with self._turns.setdefault(name, trio.StrictFIFOLock()):
-            yield self.require(who, name)
+    async def _turn(self, who: Who, name: str, just_read: Sandbox | None = None) -> AsyncIterator[Sandbox]:
+        """A row that was read since the last await still holds, unless this has to wait."""
+        turn = self._turns.setdefault(name, trio.StrictFIFOLock())
+        try:
+            turn.acquire_nowait()
+        except trio.WouldBlock:
+            just_read = None
+            await turn.acquire()
+        try:
+            yield just_read or self.require(who, name)
+        finally:
+            turn.release()
 
     async def _change(self, sandbox: Sandbox, **changes: Any) -> Sandbox:
         await self._index.set_terms(sandbox.name, replace(sandbox.terms, **changes))

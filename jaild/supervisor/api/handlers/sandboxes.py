@@ -9,7 +9,6 @@ from jaild.errors import JaildError, quote
 from jaild.policy.model import Policy
 from jaild.policy.network import Rule
 from jaild.protocol import sandboxes as op
-from jaild.protocol.identity import Who
 from jaild.protocol.orders import AGENT_PORT
 from jaild.protocol.sandboxes import SandboxInfo, Terms
 from jaild.supervisor.api.call import Call
@@ -109,23 +108,23 @@ async def list_keys(call: Call, operation: op.ListSandboxKeys) -> dict[str, str]
 
 
 async def find(call: Call, operation: op.FindSandbox) -> SandboxInfo:
-    return _describe(call, call.service.sandboxes.require(_holder(call), operation.name))
+    return _describe(call, _opened(call))
 
 
 async def connect(call: Call, operation: op.ConnectSandbox) -> None:
-    service, who, name, port = call.service, _holder(call), operation.name, operation.port or AGENT_PORT
-    details = {"workspace": name, "port": port, "purpose": operation.purpose, "sha256": operation.sha256}
-    with call.trail.audited("sandbox_connect", who, **details):
-        jail = await service.sandboxes.running(who, name)
-        info = _describe(call, service.sandboxes.require(who, name))
+    sandbox, port = _opened(call), operation.port or AGENT_PORT
+    details = {"workspace": sandbox.name, "port": port, "purpose": operation.purpose, "sha256": operation.sha256}
+    with call.trail.audited("sandbox_connect", sandbox.who, **details):
+        sandbox, jail = await call.service.sandboxes.running(sandbox)
+        info = _describe(call, sandbox)
         if not (found := await ports.dial([jail], port)):
             raise JaildError("unavailable", f"Nothing listens on port {port} in the sandbox. Start a server there.")
     await ports.hand_over(call, found[1], msgspec.msgpack.encode(info))
 
 
-def _holder(call: Call) -> Who:
-    assert call.caller.pinned
-    return Who(call.caller.tenant, call.caller.pinned)
+def _opened(call: Call) -> Sandbox:
+    assert call.caller.sandbox
+    return call.caller.sandbox
 
 
 def _describe(call: Call, sandbox: Sandbox) -> SandboxInfo:
