@@ -52,7 +52,7 @@ def identify(peer: Peer, request: Request, index: Index) -> Caller:
     if request.tenant is not None and not is_root(peer, request):
         raise JaildError("not_allowed", "Only root may act as another tenant. Leave --tenant out, or use sudo.")
     if request.token is not None:
-        if token := index.find_token(request.token):
+        if token := index.access.find_token(request.token):
             return Caller(peer.account, token.tenant, pinned=token.user, token_id=token.id)
         raise JaildError("unauthenticated", "The token is wrong, expired or revoked. Ask the operator for a new one.")
     if is_root(peer, request):
@@ -68,6 +68,6 @@ def holder_of(peer: Peer, sandbox: str, key: str, index: Index) -> Caller:
     found = index.find_sandbox(sandbox)
     if found and hmac.compare_digest(found.terms.key.encode(), key.encode()):
         who, tokens = found.who, found.terms.tokens
-        if all(map(index.is_valid, tokens)):
+        if all(map(index.access.is_valid, tokens)):
             return Caller(peer.account, who.tenant, pinned=who.user, token_id=next(iter(tokens), None), sandbox=found)
     raise no_sandbox(sandbox)

@@ -169,7 +169,7 @@ def _require_enabled(index: Index, caller: Caller, authority: Authority, operati
     if caller.root and (authority is ROOT or isinstance(operation, op.ExportWorkspace | op.ImportWorkspace)):
         return  # off-boarding goes on after a user is disabled
     if (who := _whose(caller, operation)).user:
-        index.require_enabled(who)
+        index.access.require_enabled(who)
 
 
 def _note_refusal(service: Service, caller: Caller, error: JaildError, operation: str | None, user: str | None) -> None:

@@ -101,7 +101,7 @@ class Sessions:
     async def _let_in(self, who: Who, name: str | None, even_if_disabled: bool) -> Session | None:
         session = await self.settled(who, name)
         if not even_if_disabled:
-            self._index.require_enabled(who)
+            self._index.access.require_enabled(who)
         if self._closed:
             raise stopping()
         return session

@@ -127,7 +127,7 @@ class Sandboxes:
     async def resume(self, who: Who, name: str, seconds: float, shorten: bool, account: str, token: str | None) -> None:
         async with self._turn(who, name) as sandbox:
             key, tokens = sandbox.terms.key, tuple(dict.fromkeys(filter(None, (token, *sandbox.terms.tokens))))
-            if len(tokens) > _MAX_TOKENS or not all(map(self._index.is_valid, tokens)):
+            if len(tokens) > _MAX_TOKENS or not all(map(self._index.access.is_valid, tokens)):
                 key, tokens = new_key(), tokens[: bool(token)]
             ends = max(time.time() + seconds, 0 if shorten else sandbox.terms.ends or 0)
             changes = {"ends": ends, "seconds": seconds, "account": account, "key": key, "tokens": tokens}

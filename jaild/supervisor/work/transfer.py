@@ -94,7 +94,7 @@ class Transfers:
             with session.held():
                 yield session
         finally:
-            if not session.users and self._index.is_disabled(who):
+            if not session.users and self._index.access.is_disabled(who):
                 self._sessions.stop_soon(session)
 
 

@@ -54,7 +54,7 @@ async def test_a_copy_that_ends_after_its_user_was_set_aside_leaves_nothing_unde
         main = await index.find_or_add(who := Who("t", "u"), 9)
         await index.add_snapshot(who, "s", main, *await index.reserve(1))
         snapshot = index.require_snapshot(who, "s")
-        await index.retire(who, "aside")
+        await index.users.retire(who, "aside")
         for add, source in (index.add_fork, snapshot), (index.add_snapshot, main):
             with refused("conflict", "moved meanwhile"):
                 await add(who, "late", source, *await index.reserve(1))

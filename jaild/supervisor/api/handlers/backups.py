@@ -21,7 +21,7 @@ def require_whole_service(call: Call) -> None:
 async def send_index(call: Call, operation: BackUpIndex) -> Catalog:
     require_whole_service(call)
     with call.trail.audited("backup"):
-        return await call.service.index.catalog()
+        return await call.service.index.users.catalog()
 
 
 async def send_image(call: Call, operation: BackUpImage) -> PackedImage | None:

@@ -45,20 +45,20 @@ async def extend_lease(call: Call, operation: op.ExtendLease) -> None:
 
 
 async def get_access(call: Call, operation: op.GetAccess) -> Access:
-    return await call.service.index.access()
+    return await call.service.index.access.saved()
 
 
 async def set_access(call: Call, operation: op.SetAccess) -> None:
     sessions = call.service.sessions
     with trio.CancelScope(shield=True):
-        for who in await call.service.index.set_access(operation.access):
+        for who in await call.service.index.access.replace_all(operation.access):
             async with sessions.paused(who):
                 await sessions.stop_all("was stopped because the operator disabled this user.", who)
 
 
 async def list_holdings(call: Call, operation: op.ListHoldings) -> list[Holding]:
     service, found = call.service, []
-    for who in await service.index.users() if operation.user is None else [call.caller.who(operation)]:
+    for who in await service.index.users.with_workspaces() if operation.user is None else [call.caller.who(operation)]:
         found += [_workspace(service, who, each) for each in service.index.workspaces_of(who)]
         for each in service.index.snapshots_of(who):
             saved = SavedWorkspace(*who, 0, each.created, None, each.workspace, each.name)
@@ -98,7 +98,7 @@ async def adopt_user(call: Call, operation: op.AdoptUser) -> None:
             raise JaildError("invalid_argument", f"The checkpoint is not all {quote(who.user)}'s. Use another.")
         restore.check_names(saved)
         async with restore.received(call, saved) as arrival:
-            await service.index.adopt(who, saved, arrival.numbers, arrival.terms)
+            await service.index.users.adopt(who, saved, arrival.numbers, arrival.terms)
             await service.sandboxes.recall()
 
 
@@ -108,5 +108,5 @@ async def retire_user(call: Call, operation: op.RetireUser) -> None:
     with call.trail.audited("user_retire", who, into=into), trio.CancelScope(shield=True):
         async with service.sessions.paused(who):
             await service.sessions.stop_all("was stopped because its user is on another host now.", who)
-            discarded = await service.index.retire(who, into)
+            discarded = await service.index.users.retire(who, into)
             await delete_discarded(service.index, service.images, service.outputs, discarded)

@@ -41,7 +41,7 @@ async def restore(call: Call, operation: Restore) -> None:
             await _require_vacancy(service, operation)  # again, as someone may have begun work meanwhile
             await service.sessions.stop_all()
             await _require_vacancy(service, operation)
-            new.replaced = await service.index.restore(catalog, new.numbers, new.terms, operation.replace)
+            new.replaced = await service.index.users.restore(catalog, new.numbers, new.terms, operation.replace)
             await service.sandboxes.recall()
 
 

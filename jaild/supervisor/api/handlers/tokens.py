@@ -17,16 +17,16 @@ async def create(call: Call, operation: CreateToken) -> str:
     )
     token = f"jaild_{info.id}_{secrets.token_hex(32)}"
     with call.trail.audited("token_create", _owner(info), id=info.id):
-        await call.service.index.add_token(token, info)
+        await call.service.index.access.add_token(token, info)
     return token
 
 
 async def check(call: Call, operation: CheckTokens) -> list[bool]:
-    return [call.service.index.find_token(token) is not None for token in operation.tokens]
+    return [call.service.index.access.find_token(token) is not None for token in operation.tokens]
 
 
 async def list_all(call: Call, operation: ListTokens) -> list[TokenInfo]:
-    return [token for token in call.service.index.tokens() if call.caller.sees(_owner(token))]
+    return [token for token in call.service.index.access.tokens() if call.caller.sees(_owner(token))]
 
 
 async def revoke(call: Call, operation: RevokeToken) -> None:
@@ -36,7 +36,7 @@ async def revoke(call: Call, operation: RevokeToken) -> None:
     if token is None:
         raise JaildError("not_found", f"No token has the id {quote(token_id, 12)}. `jaild token list` shows them.")
     with call.trail.audited("token_revoke", _owner(token), id=token_id):
-        await call.service.index.delete_token(token_id)
+        await call.service.index.access.delete_token(token_id)
 
 
 def _owner(token: TokenInfo) -> Who:

@@ -10,7 +10,7 @@ from jaild.supervisor.storage.discarded import delete_discarded
 async def disable(call: Call, operation: DisableUser) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("user_disable", who), trio.CancelScope(shield=True):
-        await call.service.index.disable(who)
+        await call.service.index.access.disable(who)
         async with call.service.sessions.paused(who):
             await call.service.sessions.stop_all("was stopped because the operator disabled this user.", who)
 
@@ -18,16 +18,18 @@ async def disable(call: Call, operation: DisableUser) -> None:
 async def enable(call: Call, operation: EnableUser) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("user_enable", who):
-        await call.service.index.enable(who)
+        await call.service.index.access.enable(who)
 
 
 async def purge(call: Call, operation: PurgeUser) -> None:
     """A disabled user stays disabled. Any other starts afresh at their next call, under a new uid."""
     service, who = call.service, call.caller.who(operation)
     with call.trail.audited("user_purge", who):
-        seen = who in service.sessions.stateless
+        seen = who in service.sessions.stateless  # one who has only run eval_code has nothing in the index
         async with service.sessions.paused(who):
             with trio.CancelScope(shield=True):
                 await service.sessions.stop_all(who=who)
-                discarded = await service.index.purge(who, seen)
+                if not (seen or service.index.users.is_known(who)):
+                    service.index.require(who)  # a mistyped name must not pass for a purge
+                discarded = await service.index.users.purge(who)
                 await delete_discarded(service.index, service.images, service.outputs, discarded)

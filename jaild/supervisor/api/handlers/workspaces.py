@@ -22,7 +22,7 @@ async def list_all(call: Call, operation: ListWorkspaces) -> list[WorkspaceInfo]
 
 async def _describe(service: Service, wanted: Callable[[Who], bool]) -> list[WorkspaceInfo]:
     active = set(service.sessions.live)
-    workspaces, disabled = await service.index.workspaces(), await service.index.disabled()
+    workspaces, disabled = await service.index.workspaces(), await service.index.access.disabled()
     snapshots: defaultdict[Place, list[int]] = defaultdict(list)
     for who, image in await service.index.snapshot_images():
         snapshots[Place(who, MAIN)].append(image)
