@@ -15,7 +15,7 @@ async def contained(function: Callable[[*Arguments], Awaitable[object]], *argume
     try:
         await function(*arguments)
     except Exception:
-        log.exception("%s failed", function.__qualname__)
+        log.exception("work in the background failed")
 
 
 async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
