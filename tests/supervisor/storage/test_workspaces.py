@@ -221,6 +221,8 @@ def test_an_image_made_ahead_serves_one_user_and_only_at_its_own_size():
         mcp = host.mcp()
         mcp.sh("echo first >f").prints("")
         (spare,) = until(spares, "a spare image")
+        mcp.sh("sleep 0.1")
+        until(lambda: "mkfs" not in subprocess.getoutput(f"ps -o comm= --ppid {host.process.pid}"), "its filesystem")
         mcp.sh("ls; echo second >f", user_id="second").prints("")
         assert spare in [image.stat().st_ino for image in (host.state / "workspaces").iterdir()]
         until(lambda: spares() not in ([], [spare]), "another")
