@@ -145,7 +145,7 @@ async def _serve(flags: argparse.Namespace, settings: Settings, state: State) ->
         )
         chores: list[Chore] = [
             partial(every, 1, partial(_review, jails, sessions, standbys, outputs, meter)),
-            partial(every, 0.25, service.sandboxes.expire),
+            partial(every, 0.25, partial(service.membership.if_settled, service.sandboxes.expire)),
             partial(every, 0.25, service.membership.review),
             templates.keep,
             images.spare.keep,

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from jaild.supervisor.base.tasks import in_thread, log
 from jaild.supervisor.sessions.registry import Sessions
 
 _BACKLOG = 1024
+_SETTLING_SECONDS = 2  # for the agent to set aside the users whom other hosts took meanwhile
 NO_CLUSTER = "jaild.toml has no [cluster]. Add it as docs/cluster.md says, and run `jaild cluster join`."
 _NO_AGENT = (
     "This host is in a cluster, and its agent is not running, so nothing ran. Retry in a few seconds, or ask the "
@@ -40,6 +41,7 @@ class Membership:
         self._agent: trio.MemorySendChannel[_News] | None = None
         self._attachment = trio.CancelScope()
         self._until = 0.0  # 0: it has no lease, and no session is left from one
+        self._since = 0.0  # its lease began
         self._stopping = trio.Lock()
         self._leased: set[trio.CancelScope] = set()
         sessions.after_end.append(self._tell_of_end)
@@ -95,6 +97,7 @@ class Membership:
     async def extend(self, until: float) -> None:
         await self.review()
         if self._until or _now() < until:
+            self._since = self._since if self._until else _now()
             self._until = max(until, 1)
             await self.review()
 
@@ -109,6 +112,11 @@ class Membership:
                         scope.cancel()
                     async with self._sessions.paused():
                         await self._sessions.stop_all("was stopped because this host lost its lease from etcd.")
+
+    async def if_settled(self, chore: Callable[[], Awaitable[None]]) -> None:
+        """For a chore that would harm this host's copy of a user who is on another by now."""
+        if not self.id or (self._holds() and _now() - self._since > _SETTLING_SECONDS):
+            await chore()
 
     def _holds(self) -> bool:
         return _now() < self._until

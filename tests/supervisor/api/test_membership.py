@@ -106,6 +106,16 @@ def test_only_root_in_a_hosts_own_tenant_runs_code_without_a_lease(member, agent
             ask(member, op.Run(code=b"true", scratch=True), **options)
 
 
+def test_no_sandbox_times_out_while_another_host_may_have_extended_it(agent, name):
+    ends = agent(box.CreateSandbox(user=name, seconds=1))["ends"]
+    agent(lease(0))
+    time.sleep(max(0, ends - time.time()) + 0.5)
+    agent(lease(100))
+    time.sleep(0.5)
+    assert agent(box.ListSandboxes(user=name))
+    until(lambda: not agent(box.ListSandboxes(user=name)), "its time-out")
+
+
 def stamp_of(agent, user):
     return agent(many.ListHoldings(user=user))[0]["stamp"]
 
