@@ -10,11 +10,12 @@ from jaild.errors import JaildError
 from jaild.supervisor.api.call import Service
 from jaild.supervisor.api.listening import listening, notify_systemd
 from jaild.supervisor.api.server import Server
-from jaild.supervisor.base.tasks import log
+from jaild.supervisor.base.tasks import contained, log
 
 _LINGER_SECONDS = 1  # an embedded supervisor waits this long for another client
 _REPORT_SECONDS = 2  # for the calls that a stop ends to send their results
 _CLOSING_SECONDS = 90  # that systemd is asked to allow for unmounting
+_RESTART_SECONDS = 0.25
 _CAUSE = "was stopped because the service was stopping. Files are kept: check them, and retry in a few seconds."
 
 Chore = Callable[[], Awaitable[None]]  # runs until it is cancelled
@@ -29,7 +30,7 @@ async def run_until_stopped(
         with listening(service.settings.config.socket) as listener:
             accepting = await nursery.start(server.serve, listener)
             for chore in chores:
-                nursery.start_soon(chore)
+                nursery.start_soon(_keep_up, chore)
             notify_systemd("READY=1")
             await _await_stop(server, signals, embedded)
             await _drain(server, signals)
@@ -42,6 +43,13 @@ async def run_until_stopped(
             while server.requests:
                 await trio.sleep(0.01)
         nursery.cancel_scope.cancel()
+
+
+async def _keep_up(chore: Chore) -> None:
+    """Any of them can fail, if only because clients have taken every descriptor."""
+    while True:
+        await contained(chore)
+        await trio.sleep(_RESTART_SECONDS)
 
 
 async def _await_stop(server: Server, signals: AsyncIterator[int], embedded: bool) -> None:

@@ -3,11 +3,15 @@
 import os
 import re
 import socket
+import time
+from contextlib import ExitStack
 
 import msgspec
 import pytest
 
 from jaild.protocol import envelope, framing, operations
+from tests.supervisor.helpers import ask, connect
+from tests.support import JAILD, Host, until
 
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
@@ -32,3 +36,14 @@ def test_a_client_cannot_hand_the_supervisor_a_descriptor(host):
         sock.connect(host.socket)
         with pytest.raises(PermissionError):
             socket.send_fds(sock, [request(operations.Identify())], [unwanted.fileno()])
+
+
+def test_two_accounts_that_take_every_descriptor_do_not_end_the_supervisor():
+    with Host(command=["prlimit", "--nofile=128", *JAILD]) as own:
+        with ExitStack() as connections:
+            for uid in (64101, 64102) * 64:
+                connections.enter_context(connect(own, uid))
+            until(lambda: "cannot accept" in own.log.read_text(), "its descriptors to run out")
+            time.sleep(1.2)  # each chore runs at least once a second
+        assert ask(own, operations.Run(code=b"true", scratch=True))[0]["status"] == "ok"
+        own.log.write_text("")  # the chores' tracebacks
