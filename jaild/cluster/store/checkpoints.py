@@ -26,6 +26,7 @@ from jaild.protocol.identity import Who
 from jaild.protocol.operations import BackUpImage
 from jaild.protocol.results import Catalog, PackedImage, SavedWorkspace
 
+_LOADS = 4  # users at once, since each restic takes about 100 MB
 _AHEAD = 3  # restic takes half a second to start, so this many images are opened at once
 
 
@@ -40,6 +41,7 @@ def _key(saved: SavedWorkspace) -> str:
 class Checkpoints:
     def __init__(self, ledger: Ledger, supervisor: Supervisor, restic: Restic, kept: int) -> None:
         self._ledger, self._supervisor, self._restic, self._kept = ledger, supervisor, restic, kept
+        self._loading = trio.CapacityLimiter(_LOADS)
 
     async def dossier_of(self, who: Who) -> Entry[Dossier]:
         return await self._ledger.read(Dossier, self._ledger.name_of(who)) or Entry(Dossier(), 0)
@@ -155,7 +157,7 @@ class Checkpoints:
 
         operation = AdoptUser(user=who.user, workspaces=[image.saved for image in checkpoint.images])
         try:
-            async with alongside(join) as nursery:
+            async with self._loading, alongside(join) as nursery:
                 await self._supervisor.tell(operation, who.tenant, OwnLink(source=source))
         except JaildError as error:
             if error.code == "invalid_argument" and "is damaged" in error.message:
