@@ -1,19 +1,18 @@
-"""Enters this host in etcd, with its users and tokens. Its Member record comes last, so a join can be run again."""
+"""Enters this host in etcd, with its users and tokens. A join that is interrupted can be run again."""
 
 import secrets
 import time
 from collections.abc import Mapping
 from contextlib import aclosing, closing
-from itertools import islice
 
 from msgspec.structs import replace
 
 from jaild.cluster.base.credentials import Credentials
-from jaild.cluster.owning.access import BATCH, as_records
+from jaild.cluster.owning.access import as_records
 from jaild.cluster.state.codec import Codec, Key
 from jaild.cluster.state.etcd import Etcd
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Dossier, Leftover, Live, Member, Owner, Record
+from jaild.cluster.state.records import Dossier, Leftover, Live, Member, Owner, Record, Revoked
 from jaild.cluster.store.restic import Restic
 from jaild.cluster.wire.peers import listen
 from jaild.cluster.wire.supervisor import Supervisor
@@ -38,7 +37,7 @@ async def join(path: str, set_aside: bool) -> str:
             await (ledger := Ledger(etcd, codec, standing.id or secrets.token_hex(8))).load(0)
             joiner = _Joiner(supervisor, etcd, codec, ledger, settings)
             joiner.require_unique()
-            if member := ledger.get(Member, ledger.host):
+            if (member := ledger.get(Member, ledger.host)) and not member.record.joining:
                 await joiner.write(
                     {},
                     {(Member, ledger.host): replace(member.record, name=settings.name, draining=False, removed=False)},
@@ -83,12 +82,12 @@ class _Joiner:
                 "Purge them on one side, or pass --set-aside to keep this host's copies aside, for export.",
             )
         await self._supervisor.tell(SetMembership(ledger.host))  # from here on, it gets no new user or token
+        await self.write({}, {(Member, ledger.host): Member(self._settings.name, joining=True)})
         users = await self._users()
         aside = [who for who in users if not await self._claim(who)]
         access = await self._supervisor.ask(GetAccess(), Access)
-        records = iter(as_records(access, ledger.name_of).items())
-        while batch := dict(islice(records, BATCH)):
-            await self.write({}, batch)
+        for key, record in as_records(access, ledger.name_of).items():
+            await self.write({key: 0, (Revoked, key[1]): 0}, {key: record})
         await self.write({}, {(Member, ledger.host): Member(self._settings.name)})
         brought = f"users: {len(users) - len(aside)}, tokens: {len(access.tokens)}"
         return f"{self._settings.name} has joined ({brought}{f', set aside: {len(aside)}' if aside else ''})."

@@ -81,7 +81,7 @@ class Errands:
             self._nursery.start_soon(self._run, key, errand, work)
         await errand.done.wait()
         if errand.error:
-            raise type(errand.error)(errand.error.code, errand.error.message)
+            raise errand.error.with_traceback(None)
 
     async def _run(self, key: Hashable, errand: _Errand, work: Callable[[], Awaitable[object]]) -> None:
         try:

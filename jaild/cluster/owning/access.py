@@ -7,14 +7,14 @@ import trio
 
 from jaild.cluster.state.codec import Key
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Disabled, Record, Token
+from jaild.cluster.state.records import Disabled, Record, Revoked, Token
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.cluster.wire.visit import Outcome
 from jaild.errors import JaildError
 from jaild.protocol.cluster import Access, GetAccess, SetAccess
 from jaild.protocol.identity import Who
 
-BATCH = 50  # etcd takes 128 steps in a transaction
+_BATCH = 50  # etcd takes 128 steps in a transaction
 
 
 def as_records(access: Access, name_of: Callable[[Who], str]) -> dict[Key, Record]:
@@ -73,6 +73,9 @@ class SharedAccess:
 
     async def _publish(self, changes: Mapping[Key, Record | None]) -> None:
         waiting = iter(changes.items())
-        while batch := dict(islice(waiting, BATCH)):
+        while batch := dict(islice(waiting, _BATCH)):
+            batch |= {
+                (Revoked, name): Revoked() for (kind, name), new in batch.items() if kind is Token and new is None
+            }
             if not await self._ledger.commit({}, batch):
                 raise JaildError("unavailable", "This host has just lost its lease in etcd. Try again.")

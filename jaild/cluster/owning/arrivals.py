@@ -18,7 +18,7 @@ from jaild.cluster.state.ledger import RESUMES, Ledger
 from jaild.cluster.state.records import Checkpoint, Dossier, Leftover, Live, Member, News, Owner, Record
 from jaild.cluster.store.checkpoints import Checkpoints, stamps_of
 from jaild.cluster.store.restic import Damaged
-from jaild.cluster.wire.messages import Declined
+from jaild.cluster.wire.messages import Advice, Declined
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.errors import JaildError, quote
 from jaild.protocol.identity import MAIN, Who
@@ -46,21 +46,22 @@ class Arrivals:
         async with self._turns.turn(who):
             await self._leftovers.tidy(who)
             owner = ledger.owner_of(who)
+            taking: dict[Key, int] = {(Member, ledger.host): ledger.revision_of(Member, ledger.host)}  # a drain ends it
             if owner and owner.record.host == ledger.host:
                 await take_back(ledger, who)
             elif ledger.host not in placement.takers(ledger):
-                raise Declined("unavailable", f"The host {ledger.label(ledger.host)} is draining.")
+                raise Declined(f"The host {ledger.label(ledger.host)} is draining.")
             elif not owner:
-                await self._claim(who)
+                await self._claim(who, taking)
             elif ledger.is_live(owner.record.host):
                 if owner.record.offered_to == ledger.host:
-                    await self._take(owner, restore=True, dead=False)
+                    await self._take(owner, taking, restore=True, dead=False)
             elif self._lease.is_steady():
-                await self._take(owner, restore, dead=True)
+                await self._take(owner, taking, restore, dead=True)
             else:
-                raise Declined("unavailable", f"This user's host, {ledger.label(owner.record.host)}, is away.")
+                raise Declined(f"This user's host, {ledger.label(owner.record.host)}, is away.", Advice.WAIT)
 
-    async def _claim(self, who: Who) -> None:
+    async def _claim(self, who: Who, taking: dict[Key, int]) -> None:
         ledger, key = self._ledger, (Owner, self._ledger.name_of(who))
         hosts = sum(not member.removed for _, member in ledger.all(Member))
         if ledger.users_by_tenant[who.tenant] >= (most := self._users_per_tenant * hosts):
@@ -69,15 +70,15 @@ class Arrivals:
                 f"This tenant has reached its limit of {most} users in the cluster. Use an existing user_id, or ask "
                 "the operator to purge some or raise workspaces_per_tenant.",
             )
-        await ledger.commit({key: 0}, {key: Owner(who, ledger.host)})
+        await ledger.commit(taking | {key: 0}, {key: Owner(who, ledger.host)})
 
-    async def _take(self, owner: Entry[Owner], restore: bool, dead: bool) -> None:
+    async def _take(self, owner: Entry[Owner], taking: dict[Key, int], restore: bool, dead: bool) -> None:
         ledger, who, old = self._ledger, owner.record.who, owner.record.host
         name, dossier = ledger.name_of(who), await self._checkpoints.dossier_of(who)
-        if restore and dossier.record.only_copy and (member := ledger.get(Member, old)) and not member.record.removed:
+        if restore and dossier.record.only_copy and not ((member := ledger.get(Member, old)) and member.record.removed):
             raise JaildError(
                 "unavailable",
-                f"This user's host, {member.record.name}, is down, and has the only copy of the files: it had just "
+                f"This user's host, {ledger.label(old)}, is down, and has the only copy of the files: it had just "
                 f"joined. Retry later. The operator can start it, or give it up with `jaild cluster leave`.",
             )
         # If anything fails from here on, this record has the images deleted again.
@@ -100,7 +101,7 @@ class Arrivals:
             names = {MAIN, *(each.saved.name for each in holdings if each.saved.snapshot is None)}
             changes[News, name] = self._newsdesk.with_item(who, names, news.rollback(next(iter(kept), None)), names)
         expected: dict[Key, int] = {(Owner, name): owner.revision, (Dossier, name): dossier.revision, ours: scaffold}
-        if await ledger.commit(expected | ({(Live, old): 0} if dead else {}), changes):
+        if await ledger.commit(taking | expected | ({(Live, old): 0} if dead else {}), changes):
             how = "whole" if whole else "from a checkpoint" if kept else "with no files"
             log.info("%s came from %s, %s", quote(who.user), ledger.label(old), how)
 
@@ -117,7 +118,7 @@ class Arrivals:
                 where = (
                     f"This user's host, {self._ledger.label(old)}, is down, and the files could not be brought back."
                 )
-                raise (JaildError(error.code, f"{where} {error.message} {RESUMES}") if dead else error) from None
+                raise (Declined(f"{where} {error.message} {RESUMES}", Advice.UNABLE) if dead else error) from None
             else:
                 return dossier.checkpoints[position:]
         if dossier.checkpoints:

@@ -81,7 +81,7 @@ class Departures:
             if await ledger.commit({(Owner, name): fence}, offer):
                 try:
                     result_of(await self._peers.serve(target, Knock(AGENT, None), Visit.own(TakeUser(who))), object)
-                    failures[target] = Declined("unavailable", f"The host {ledger.label(target)} did not take it.")
+                    failures[target] = Declined(f"The host {ledger.label(target)} did not take it.")
                 except JaildError as error:
                     failures[target] = JaildError(error.code, f"{ledger.label(target)}: {error.message}")
                 await take_back(ledger, who)

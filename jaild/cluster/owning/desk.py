@@ -15,7 +15,7 @@ from jaild.cluster.owning.upkeep import Upkeep
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
 from jaild.cluster.store.checkpoints import Checkpoints
-from jaild.cluster.wire.messages import Declined
+from jaild.cluster.wire.messages import Advice, Declined
 from jaild.cluster.wire.peers import Arrive
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.cluster.wire.visit import Outcome, Visit, reply
@@ -75,19 +75,19 @@ class Desk:
         with trio.move_on_after(_WAIT_SECONDS):
             while True:
                 if not self._lease.holds():
-                    raise Declined("unavailable", f"{ledger.label(ledger.host)}: {self._lease.problem}")
+                    raise Declined(f"{ledger.label(ledger.host)}: {self._lease.problem}")
                 if self._turns.is_closed(who):
                     await self._turns.opened(who)
                 elif ledger.fence_of(who) is not None:
                     return
                 elif brought or ((owner := ledger.owner_of(who)) and self._is_another(owner.record.host)):
-                    raise Declined("unavailable", "This user is on another host now.")
+                    raise Declined("This user is on another host now.")
                 else:
                     await self._errands.run(
                         ("bring", who, restore), partial(self._arrivals.bring, who, restore=restore)
                     )
                     brought = True
-        raise Declined("unavailable", _ON_THE_WAY)
+        raise Declined(_ON_THE_WAY, Advice.WAIT)
 
     def _is_another(self, host: str) -> bool:
         return host != self._ledger.host and self._ledger.is_live(host)

@@ -12,7 +12,7 @@ from jaild.cluster.owning.departures import Departures
 from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Member, Owner
+from jaild.cluster.state.records import Member, News, Owner
 from jaild.cluster.wire.visit import Visit
 from jaild.errors import JaildError, quote
 from jaild.protocol.envelope import Notice
@@ -68,6 +68,10 @@ class Draining:
                 await trio.sleep(0.2)
             if refused := await for_each(strays, self._bring, _AT_ONCE):
                 raise _stuck(refused, "of hosts that were given up could not be brought here")
+            for name, news in ledger.all(News):  # a single host has no way to tell them
+                untold = {item.text: None for items in news.by_workspace.values() for item in items if item.binding}
+                if untold and (owner := ledger.get(Owner, name)):
+                    await visit.client.send(Notice(f"Tell {quote(owner.record.who.user)}: {' '.join(untold)}"))
         with self._lease.held():
             await ledger.changed.until(lambda: not self._leftovers.users(urgent=True))
         return moved

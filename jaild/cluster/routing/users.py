@@ -12,7 +12,7 @@ from jaild.cluster.routing.hosts import Hosts
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
 from jaild.cluster.state.records import ASIDE_TENANTS, Leftover, Sandboxes
-from jaild.cluster.wire.messages import Declined
+from jaild.cluster.wire.messages import Advice, Declined
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.cluster.wire.visit import Outcome, Visit, reply, result_of
 from jaild.errors import JaildError
@@ -74,24 +74,36 @@ class Users:
         return identity
 
     async def _to_owner(self, visit: Visit, who: Who, restore: bool) -> Outcome:
-        ledger, shunned = self._ledger, set[str]()
+        ledger, declined = self._ledger, dict[str, Declined]()
         deadline = trio.current_time() + 2 * self._lease.seconds + _SPARE_SECONDS
         with self._lease.held():
             while True:
-                owner, reason = ledger.owner_of(who), "No host takes users now, since all are down or draining."
-                fixed = owner.record.host if owner and ledger.is_live(owner.record.host) else None
-                if host := fixed or placement.place(ledger, who, shunned) or placement.place(ledger, who):
+                reason = "No host takes users now, since all are down or draining."
+                if host := self._next_host(who, declined):
                     try:
                         return await self._hosts.serve(host, visit, who, restore=restore)
                     except Declined as error:
                         reason = error.message
-                        if not owner:  # a dead host's user may be on the way to that one
-                            shunned.add(host)
+                        if not self._live_owner(who):
+                            declined[host] = error
                 if trio.current_time() > deadline:
                     raise JaildError("unavailable", f"{reason} Nothing ran. Retry in a few seconds.")
                 with trio.move_on_after(0.25):
                     await ledger.changed.next()
         raise AssertionError("the loop returns or raises")
+
+    def _live_owner(self, who: Who) -> str | None:
+        owner = self._ledger.owner_of(who)
+        return owner.record.host if owner and self._ledger.is_live(owner.record.host) else None
+
+    def _next_host(self, who: Who, declined: dict[str, Declined]) -> str | None:
+        shunned = [host for host, error in declined.items() if error.advice is not Advice.WAIT]
+        if host := self._live_owner(who) or placement.place(self._ledger, who, shunned):
+            return host
+        for error in declined.values():
+            if error.advice is Advice.UNABLE:
+                raise JaildError(error.code, error.message)
+        return placement.place(self._ledger, who)
 
     # Sandboxes, whose requests name no user.
 

@@ -119,7 +119,7 @@ class Lease:
         etcd, codec, host = self._etcd, self._codec, self._ledger.host
         key, member_key = codec.key(Live, host), codec.key(Member, host)
         member = codec.open(pair, Member) if (pair := await etcd.get(member_key)) else None
-        if not member or member.record.removed:
+        if not member or member.record.joining or member.record.removed:
             raise JaildError("unavailable", "etcd does not list this host. The operator can run `jaild cluster join`.")
         if member.record.format > FORMAT:
             raise JaildError("invalid_config", "This host's records in etcd are from a newer jaild. Upgrade jaild.")

@@ -19,7 +19,8 @@ class Record(Struct, frozen=True):
 class Member(Record, frozen=True):
     name: str
     draining: bool = False  # it takes no users
-    removed: bool = False  # while it was down. The record stays, so that its old tokens never come back with it
+    joining: bool = False  # not all of its users and tokens are entered yet
+    removed: bool = False  # while it was down, so it may still own users
     format: int = FORMAT
 
 
@@ -97,6 +98,10 @@ class Dossier(Record, frozen=True):
     repository: str | None = None  # that the owner writes to. A fail-over leaves it to the old owner
     repositories: list[str] = []  # all that may hold anything
     only_copy: bool = False  # the user joined with the host, and has no checkpoint yet
+
+
+class Revoked(Record, frozen=True):
+    """A token that no joining host may bring back. No host keeps a copy of this either."""
 
 
 SHARED: tuple[type[Record], ...] = (Member, Live, Owner, Token, Disabled, Leftover, News, Sandboxes)

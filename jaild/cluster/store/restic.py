@@ -1,5 +1,6 @@
 """Runs restic. A repository has one writer, who keeps its own turns, so any lock that it finds there is stale."""
 
+import math
 import os
 import re
 import secrets
@@ -104,8 +105,8 @@ class Restic:
                         raise _Nothing
                     summary = await run.output()
                 return msgspec.json.decode(summary.splitlines()[-1], type=_Summary).snapshot_id, made
-        except JaildError as error:
-            if "already locked" in error.message:
+        except JaildError:
+            with suppress(JaildError):  # a prune that was cut off has left its lock
                 await self._output(repository, "unlock", "--remove-all")
             raise
         return None
@@ -113,6 +114,7 @@ class Restic:
     async def load(self, repository: str, snapshot: str, write: Write) -> None:
         async with self._running(repository, "dump", "--no-lock", snapshot, f"/{_FILE}") as run:
             while data := await run.read():
+                run.patience.deadline = math.inf  # it may be waiting behind a large image
                 await write(data)
 
     async def keep_only(self, repository: str, wanted: Collection[str]) -> None:
@@ -149,11 +151,11 @@ class Restic:
                 each.close()
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(process.wait)
-        if process.returncode:
+        if process.returncode or run.patience.cancelled_caught:
             lines = [line for line in run.said.decode(errors="replace").splitlines() if line.strip()]
             if damage := next(filter(_DAMAGE.search, lines[-3:]), None):
                 raise Damaged("unavailable", f"The checkpoint store holds damaged data: {quote(damage)}.")
-            raise self._failure(quote(" ".join(lines[-3:]), 400) if lines else "restic made no progress")
+            raise self._failure(quote(" ".join(lines[-4:]), 400) if lines else "restic made no progress")
 
     async def _probe(self) -> None:
         """restic would try for many minutes before it said that the store is away."""

@@ -3,12 +3,22 @@
 So a request that finds its host dead or its user gone has not run, and can go elsewhere.
 """
 
+import enum
+
 from msgspec import Struct
 
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Peer
 from jaild.protocol.identity import Who
 from jaild.protocol.operations import Name, Operation
+
+
+class Advice(enum.Enum):
+    """For a user who has no live owner."""
+
+    WAIT = "wait"  # and ask this host again
+    ANOTHER = "another"  # may be quicker
+    UNABLE = "unable"  # it has tried. If every host has, that is the answer
 
 
 class Knock(Struct, tag=True):
@@ -23,10 +33,15 @@ class Welcome(Struct, tag=True):
 
 class NotNow(Struct, tag=True):
     reason: str
+    advice: Advice
 
 
 class Declined(JaildError):
     """Nothing ran, and asking again, or asking another host, may work."""
+
+    def __init__(self, reason: str, advice: Advice = Advice.ANOTHER) -> None:
+        super().__init__("unavailable", reason)
+        self.advice = advice
 
 
 class TakeUser(Operation):

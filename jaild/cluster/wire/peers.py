@@ -89,7 +89,7 @@ class Peers:
             if link and entry:
                 self._idle.give_back(entry.record, link)
         if not welcome:
-            raise Declined("unavailable", f"The host {label} does not answer.")
+            raise Declined(f"The host {label} does not answer.")
         problem = f"The host {label} stopped answering during this call, which may or may not have taken effect"
         return Refusal("unavailable", f"{problem}. Check, and call again.")
 
@@ -121,7 +121,7 @@ class Peers:
         finally:
             if link:
                 link.close()
-        raise Declined("unavailable", f"The host {label} cannot be reached at {live.address}: {reason}.")
+        raise Declined(f"The host {label} cannot be reached at {live.address}: {reason}.")
 
     # Being called.
 
@@ -177,7 +177,7 @@ async def _knock(link: Link, knock: Knock) -> Refusal | None:
         raise Broken from None
     link.spent = isinstance(answer, Welcome)  # until its request has been answered
     if isinstance(answer, NotNow):
-        raise Declined("unavailable", answer.reason)
+        raise Declined(answer.reason, answer.advice)
     return answer if isinstance(answer, Refusal) else None
 
 
@@ -195,7 +195,9 @@ async def _answer(link: Link, knock: Knock, host: Host) -> Outcome | NotNow:
         return await host(knock, arrive)
     except JaildError as error:
         return (
-            NotNow(error.message) if isinstance(error, Declined) and not welcome else Refusal(error.code, error.message)
+            NotNow(error.message, error.advice)
+            if isinstance(error, Declined) and not welcome
+            else Refusal(error.code, error.message)
         )
 
 
