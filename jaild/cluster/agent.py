@@ -32,7 +32,7 @@ from jaild.cluster.state.codec import Codec
 from jaild.cluster.state.etcd import Etcd
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Leftover, Live, Member
+from jaild.cluster.state.records import Live, Member
 from jaild.cluster.store.checkpoints import Checkpoints
 from jaild.cluster.store.restic import Restic
 from jaild.cluster.wire.peers import Peers, listen
@@ -152,8 +152,6 @@ async def _withdraw(supervisor: Supervisor, etcd: Etcd, codec: Codec, ledger: Le
         return
     if ledger.owned():
         raise JaildError("unavailable", "The host has joined again meanwhile, so it stays. Run this again.")
-    for name in [name for name, each in ledger.all(Leftover) if each.host == ledger.host]:
-        await etcd.transact({}, {codec.key(Leftover, name): None}, {})
-    await etcd.transact({}, {codec.key(kind, ledger.host): None for kind in (Member, Live)}, {})
+    await etcd.transact({}, {codec.key(Member, ledger.host): None, codec.tick: b""}, {})  # Live runs out by itself
     await supervisor.tell(SetAccess(Access([], [])))  # or it would serve the cluster's users, with empty workspaces
     await supervisor.tell(SetMembership(None))

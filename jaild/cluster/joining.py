@@ -12,8 +12,8 @@ from jaild.cluster.owning.access import as_records
 from jaild.cluster.state.codec import Codec, Key
 from jaild.cluster.state.etcd import Etcd
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Dossier, Leftover, Live, Member, Owner, Record, Revoked
-from jaild.cluster.store.restic import Restic
+from jaild.cluster.state.records import ASIDE_TENANTS, Dossier, Leftover, Live, Member, Owner, Record, Revoked
+from jaild.cluster.store.restic import Damaged, Restic
 from jaild.cluster.wire.peers import listen
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.errors import JaildError, quote
@@ -37,16 +37,27 @@ async def join(path: str, set_aside: bool) -> str:
             await (ledger := Ledger(etcd, codec, standing.id or secrets.token_hex(8))).load(0)
             joiner = _Joiner(supervisor, etcd, codec, ledger, settings)
             joiner.require_unique()
-            if (member := ledger.get(Member, ledger.host)) and not member.record.joining:
-                await joiner.write(
-                    {},
-                    {(Member, ledger.host): replace(member.record, name=settings.name, draining=False, removed=False)},
-                )
-                return f"{settings.name} is a member, and takes users."
             if not standing.attached:
                 listen(settings.address).close()
-            await restic.create("joins")  # proves that the store takes this host's writes
-            return await joiner.enter(set_aside)
+            if (member := ledger.get(Member, ledger.host)) and not member.record.joining:
+                back = replace(
+                    member.record, name=settings.name, address=settings.address, draining=False, removed=False
+                )
+                await joiner.write({}, {(Member, ledger.host): back})
+                return f"{settings.name} is a member, and takes users."
+            return await joiner.enter(Member(settings.name, settings.address, await _proof(restic, ledger)), set_aside)
+
+
+async def _proof(restic: Restic, ledger: Ledger) -> str:
+    """That the store is the one that the other hosts have, and takes this one's writes."""
+    for _, member in ledger.all(Member):
+        try:
+            await restic.require(member.proof)
+        except Damaged:
+            cure = f"Give [cluster] store the same bucket and folder as {member.name} has"
+            raise JaildError("invalid_config", f"The checkpoint store is not this cluster's. {cure}.") from None
+        break
+    return await restic.create("hosts")
 
 
 class _Joiner:
@@ -61,18 +72,20 @@ class _Joiner:
 
     def require_unique(self) -> None:
         ledger, settings = self._ledger, self._settings
+        if (live := ledger.get(Live, ledger.host)) and live.record.address != settings.address:
+            cure = "If this is a copy of it, run `jaild cluster leave --force`; if it has moved, wait for its lease"
+            raise JaildError("conflict", f"The host at {live.record.address} has this one's id. {cure}.")
         for host, member in ledger.all(Member):
-            live = ledger.get(Live, host)
-            same = (
-                "name"
-                if member.name == settings.name
-                else live and live.record.address == settings.address and "address"
-            )
-            if same and host != ledger.host and not member.removed:
-                cure = f"Change [cluster] {same}; or, if that host is gone, run `jaild cluster leave {member.name}`"
-                raise JaildError("conflict", f"The cluster's host {member.name} has this {same}. {cure} on another.")
+            for key in ("name", "address") if host != ledger.host and not member.removed else ():
+                if getattr(member, key) == getattr(settings, key):
+                    cure = (
+                        f"Change [cluster] {key}; or, if it is gone, run `jaild cluster leave {member.name}` on another"
+                    )
+                    if not any(ledger.all(Live)):
+                        cure = "No host of it is up. Start one, or begin a new cluster with another [cluster] prefix"
+                    raise JaildError("conflict", f"The cluster's host {member.name} has this {key}. {cure}.")
 
-    async def enter(self, set_aside: bool) -> str:
+    async def enter(self, member: Member, set_aside: bool) -> str:
         ledger = self._ledger
         if (taken := [who for who in await self._users() if self._is_anothers(who)]) and not set_aside:
             names = ", ".join(quote(who.user, 40) for who in taken[:10])
@@ -82,13 +95,17 @@ class _Joiner:
                 "Purge them on one side, or pass --set-aside to keep this host's copies aside, for export.",
             )
         await self._supervisor.tell(SetMembership(ledger.host))  # from here on, it gets no new user or token
-        await self.write({}, {(Member, ledger.host): Member(self._settings.name, joining=True)})
+        await self.write({}, {(Member, ledger.host): replace(member, joining=True)})
         users = await self._users()
         aside = [who for who in users if not await self._claim(who)]
+        tenants = {who.tenant for who in await self._supervisor.holdings()}
+        for name, leftover in ledger.all(Leftover):  # from when it had another id
+            if ASIDE_TENANTS + name in tenants:
+                await self.write({}, {(Leftover, name): replace(leftover, host=ledger.host)})
         access = await self._supervisor.ask(GetAccess(), Access)
         for key, record in as_records(access, ledger.name_of).items():
             await self.write({key: 0, (Revoked, key[1]): 0}, {key: record})
-        await self.write({}, {(Member, ledger.host): Member(self._settings.name)})
+        await self.write({}, {(Member, ledger.host): member})
         brought = f"users: {len(users) - len(aside)}, tokens: {len(access.tokens)}"
         return f"{self._settings.name} has joined ({brought}{f', set aside: {len(aside)}' if aside else ''})."
 

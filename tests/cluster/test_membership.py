@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cluster.helpers import described, exported, refusal, status_of
+from tests.cluster.helpers import checkpointed, described, exported, owner_of, refusal, status_of, user_on
 from tests.cluster.rig.cluster import Cluster
 from tests.support import pids_of, unique_sleep, until
 
@@ -48,6 +48,7 @@ def test_hosts_join_with_their_users_and_tokens_and_the_last_to_leave_has_them_a
         (aside,) = until(lambda: status_of(a).aside, "the copy to be set aside")
         assert exported(a, "both", "file", aside.kept_as) == b"on b"
 
+        assert "set aside" in b.cli("cluster", "leave").stderr
         assert "did you mean 'a'" in b.cli("cluster", "leave", "aa").stderr
         b.succeed("cluster", "leave", "a")
         until(lambda: not on_a.identify().clustered, "the host to be on its own")
@@ -77,6 +78,7 @@ def test_a_join_that_cannot_work_names_the_cause_and_changes_nothing():
             (b.config, f"{b.machine.address}:7443", "10.9.9.9:7443", "cannot listen"),
             (b.config, "b.key", "b.kee", "cannot read"),
             (b.config, 'certificate = "b.pem"', 'certificate = "ca.pem"', "[cluster] cannot use"),
+            (b.config, "/checkpoints", "/elsewhere", "not this cluster's"),
             (secrets, 'secret = "', 'secret = "x', "the same secret"),
             (secrets, 'secret_access_key = "', 'secret_access_key = "x', "checkpoint store"),
             (secrets, "access_key_id", "acces_key_id", "did you mean 'access_key_id'"),
@@ -129,20 +131,62 @@ def test_only_what_may_have_changed_is_checkpointed_and_an_empty_user_keeps_no_r
 
         def settled(user):
             """The time of a checkpoint that no other follows for three intervals."""
-            while True:
+            for _ in range(10):
                 before = until(lambda: described(host, user).checkpoint, "a checkpoint")
                 time.sleep(3)
                 if described(host, user).checkpoint == before and not status_of(host).hosts[0].unsaved:
                     return before
+            raise AssertionError("checkpoints go on though nothing runs")
 
         root.run("true", user="passer-by", scratch=True)
-        root.run("x = 1", "python", user="alice", context="idle")
+        root.run("true", user="alice")
         root.pause_sandbox(root.create_sandbox(600, user="alice").name, user="alice")
         quiet = settled("alice")
         root.list_files(user="alice")
         assert settled("alice") == quiet
-        job = root.start_job("read line; echo $line > file; sleep 60", user="alice")
-        waiting = settled("alice")
-        root.write_job(job.id, "written by a job\n", user="alice")
-        assert settled("alice") > waiting > quiet
+        root.start_job("sleep 4; echo late > file; sleep 60", user="alice")
+        written = time.time() + 4
+        until(lambda: described(host, "alice").checkpoint > written, "a checkpoint of the job's write")
         assert described(host, "passer-by") is None
+
+
+@pytest.mark.long
+def test_a_host_that_left_by_force_brings_back_no_revoked_token():
+    with Cluster(2, lease=3) as cluster, cluster["a"].sync_client() as root:
+        a, b = cluster
+        token = root.create_token("alice")
+        b.succeed("cluster", "leave", "--force")
+        root.revoke_token(token)
+        until(lambda: status_of(a).hosts[1].state == "down", "its lease to end")
+        a.succeed("cluster", "leave", "b")
+        b.join()
+        for host in cluster:
+            host.http.post(token, "list_files").refused(401)
+
+
+@pytest.mark.long
+def test_a_copy_of_a_hosts_disk_cannot_pass_for_it():
+    with Cluster(2, unjoined="b", lease=10) as cluster:
+        a, b = cluster
+        b.stop()
+        (b.state / "cluster").write_text((a.state / "cluster").read_text())
+        b.start()
+        until(lambda: "if this is a copy" in b.agent.log.read_text(), "its agent to be refused")
+        assert "has this one's id" in b.cli("cluster", "join").stderr
+        assert (a.http.is_healthy(), b.http.is_healthy()) == (True, False)
+
+
+@pytest.mark.long
+def test_a_fail_over_passes_by_a_host_that_cannot_reach_the_store():
+    with Cluster(3, lease=4) as cluster, cluster["c"].sync_client() as root:
+        a, b, c = cluster
+        users = [user_on(cluster, a) for _ in range(3)]
+        for user in users:
+            root.write_file("file", user, user=user)
+            checkpointed(c, user)
+        cluster.cut(b, cluster.store)
+        a.kill()
+        for user in users:
+            assert root.with_notices(lambda _: None).read_file("file", user=user).data == user.encode()
+            assert owner_of(c, user) == "c"
+        a.start()

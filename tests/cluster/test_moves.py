@@ -1,13 +1,16 @@
 """Checkpoints, drains and fail-overs, one at a time. The chaos test mixes them."""
 
 import os
+import subprocess
 import time
 from contextlib import contextmanager
 
 import pytest
 
+from jaild.cluster.base.credentials import Credentials
 from jaild.frontend.timestamps import timestamp
 from jaild.frontend.token_spelling import for_e2b
+from jaild.policy.config import load_config
 from tests.cluster.helpers import (
     checkpointed,
     described,
@@ -130,7 +133,7 @@ def test_a_dead_hosts_user_is_told_of_the_checkpoint_and_the_later_writes_are_ke
 
     a.succeed("user", "purge", user)
     assert not stored(cluster, user, "data") | stored(cluster, user, "snapshots")
-    until(lambda: user not in {each.user for each in root.workspaces()}, "the copy that was aside to go")
+    assert user not in {each.user for each in root.workspaces()}
     b.http.post(token, "list_files").refused(401)
 
 
@@ -142,7 +145,7 @@ def test_a_user_with_no_checkpoint_comes_back_empty_and_is_told_even_by_a_refusa
         result.refused("before their first checkpoint", "not_found")
     (aside,) = until(lambda: aside_of(cluster["b"], user), "the copy to be set aside")
     cluster["b"].succeed("user", "purge", user, "--tenant", aside.kept_as)
-    until(lambda: not aside_of(cluster["b"], user), "its record to go")
+    until(lambda: not aside_of(cluster["b"], user), "its record to go", 5)
 
 
 @pytest.mark.long
@@ -175,7 +178,7 @@ def test_a_purge_while_the_owner_is_down_reaches_its_copy_when_it_returns(cluste
     root.write_file("file", "private", user=user)
     checkpointed(b, user)
     with dead(cluster, a):
-        root.purge_user(user)
+        assert "but for a copy on a" in b.cli("user", "purge", user).stderr
         assert not stored(cluster, user, "data")
     until(lambda: user not in {each.user for each in root.workspaces()}, "the old copy to go")
     assert (root.list_files(user=user).entries, aside_of(b, user)) == ([], [])
@@ -295,10 +298,9 @@ def test_a_revocation_waits_until_a_host_that_is_cut_off_has_stopped_serving(clu
 @pytest.mark.long
 def test_an_agent_that_is_stopped_makes_a_last_checkpoint(cluster, root, user):
     root.write_file("file", "kept", user=user)
-    cluster["a"].agent.stop()
-    assert described(cluster["b"], user).checkpoint
-    assert "agent is not running" in cluster["a"].cli("run", "--user", user, "-c", "true").stderr
-    cluster["a"].start()
+    with stopped(cluster["a"].agent):
+        assert described(cluster["b"], user).checkpoint
+        assert "agent is not running" in cluster["a"].cli("run", "--user", user, "-c", "true").stderr
     assert root.read_file("file", user=user).data == b"kept"
 
 
@@ -310,3 +312,23 @@ def test_old_checkpoints_are_pruned(cluster, root, user):
     until(lambda: len(stored(cluster, user, "snapshots")) == 2 and not status_of(cluster["a"]).hosts[0].unsaved)
     sizes = cluster.store.objects()
     assert 8 << 20 < sum(sizes[key] for key in stored(cluster, user, "data")) < 14 << 20
+
+
+@pytest.mark.long
+def test_a_lock_that_a_killed_restic_left_stops_no_checkpoint(cluster, root, user):
+    root.write_file("file", os.urandom(1 << 20), user=user)
+    checkpointed(cluster["b"], user)
+    repository = f"{cluster.store.url}/{min(stored(cluster, user, 'data')).partition('/data/')[0]}"
+    env = Credentials(load_config(str(cluster["a"].config)).cluster).store_environment | {"PATH": os.defpath}
+    with cluster["a"].machine.inside():
+        restic = subprocess.Popen(
+            ["restic", "--no-cache", "-r", repository, "check", "--read-data", "--limit-download=1"], env=env
+        )
+    with restic:
+        try:
+            until(lambda: stored(cluster, user, "locks"), "its lock")
+        finally:
+            restic.kill()
+    root.write_file("file", "changed", user=user)
+    checkpointed(cluster["b"], user)
+    assert not stored(cluster, user, "locks")

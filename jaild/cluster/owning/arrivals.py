@@ -14,7 +14,7 @@ from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.owning.turns import Turns
 from jaild.cluster.state.codec import Entry, Key
 from jaild.cluster.state.lease import Lease
-from jaild.cluster.state.ledger import RESUMES, Ledger
+from jaild.cluster.state.ledger import Ledger
 from jaild.cluster.state.records import Checkpoint, Dossier, Leftover, Live, Member, News, Owner, Record
 from jaild.cluster.store.checkpoints import Checkpoints, stamps_of
 from jaild.cluster.store.restic import Damaged
@@ -81,6 +81,9 @@ class Arrivals:
                 f"This user's host, {ledger.label(old)}, is down, and has the only copy of the files: it had just "
                 f"joined. Retry later. The operator can start it, or give it up with `jaild cluster leave`.",
             )
+        if await self._supervisor.holdings_of(who):  # no record names it, so it may be the newest that there is
+            await ledger.commit({}, {(Leftover, secrets.token_hex(6)): Leftover(who, ledger.host, True, time.time())})
+            await self._leftovers.tidy(who)
         # If anything fails from here on, this record has the images deleted again.
         ours = Leftover, secrets.token_hex(6)
         await ledger.commit({}, {ours: Leftover(who, ledger.host, keep=False, since=time.time())})
@@ -118,7 +121,9 @@ class Arrivals:
                 where = (
                     f"This user's host, {self._ledger.label(old)}, is down, and the files could not be brought back."
                 )
-                raise (Declined(f"{where} {error.message} {RESUMES}", Advice.UNABLE) if dead else error) from None
+                raise (
+                    Declined(f"{where} {error.message} Nothing is lost: retry later.", Advice.UNABLE) if dead else error
+                ) from None
             else:
                 return dossier.checkpoints[position:]
         if dossier.checkpoints:

@@ -21,6 +21,7 @@ from jaild.protocol.cluster import StopUser
 from jaild.protocol.identity import Who
 
 _REPORT_SECONDS = 2  # for the calls that a move ends to send their results
+_NO_TAKER = "No other host takes users now. Start one, or run `jaild cluster join` on one."
 _CAUSE = "was stopped because its user is moving to another host. Files are kept: check them, and retry."
 
 
@@ -45,18 +46,20 @@ class Departures:
             await take_back(self._ledger, who)
             if (fence := self._ledger.fence_of(who)) is None:
                 return
-            self._choose(who, ())
+            if not placement.place(self._ledger, who, (self._ledger.host,)):
+                raise JaildError("unavailable", _NO_TAKER)
             await self._checkpoints.save(who, fence, prune=False)  # if the store is away, nobody is disturbed
             with self._turns.closed(who):
                 busy = await self._stop(who)
                 await self._checkpoints.save(who, fence, prune=False)
-                await self._offer_around(who, busy)
+                failures = await self._offer_around(who, busy)
+                if any(not isinstance(each, Declined) for each in failures) and (fence := self._ledger.fence_of(who)):
+                    await self._checkpoints.start_afresh(who, fence)  # the checkpoint may be damaged
+                    await self._checkpoints.save(who, fence, prune=False)
+                    failures = await self._offer_around(who, busy)
+            if failures:
+                raise JaildError(failures[0].code, failures[0].message)
             await self._leftovers.tidy(who)
-
-    def _choose(self, who: Who, shunned: tuple[str, ...]) -> str:
-        if target := placement.place(self._ledger, who, (self._ledger.host, *shunned)):
-            return target
-        raise JaildError("unavailable", "No other host takes users now. Start one, or run `jaild cluster join` on one.")
 
     async def _stop(self, who: Who) -> dict[str, bool]:
         """Returns, for each workspace, whether this ended processes that were meant to last."""
@@ -68,26 +71,25 @@ class Departures:
         await self._supervisor.tell(stop, who.tenant)  # one of those may have started a session again
         return {each.saved.name: each.busy for each in holdings if each.saved.snapshot is None}
 
-    async def _offer_around(self, who: Who, busy: dict[str, bool]) -> None:
+    async def _offer_around(self, who: Who, busy: dict[str, bool]) -> list[JaildError]:
+        """Returns why each host did not take the user, or nothing if one did."""
         ledger, name = self._ledger, self._ledger.name_of(who)
         told = self._newsdesk.with_item(who, busy, news.move(), [each for each in busy if busy[each]])
         failures: dict[str, JaildError] = {}
         while (fence := ledger.fence_of(who)) is not None:
-            try:
-                target = self._choose(who, tuple(failures))
-            except JaildError as error:
-                raise next(iter(failures.values()), error) from None
+            if not (target := placement.place(ledger, who, (ledger.host, *failures))):
+                return list(failures.values()) or [Declined(_NO_TAKER)]
             offer: dict[Key, Record | None] = {(Owner, name): Owner(who, ledger.host, target), (News, name): told}
             if await ledger.commit({(Owner, name): fence}, offer):
                 try:
                     result_of(await self._peers.serve(target, Knock(AGENT, None), Visit.own(TakeUser(who))), object)
-                    failures[target] = Declined(f"The host {ledger.label(target)} did not take it.")
+                    failures[target] = Declined(f"The host {ledger.label(target)} did not take the user.")
+                except Declined as error:
+                    failures[target] = error
                 except JaildError as error:
                     failures[target] = JaildError(error.code, f"{ledger.label(target)}: {error.message}")
                 await take_back(ledger, who)
-                if "damaged" in failures[target].message and (fence := ledger.fence_of(who)):
-                    await self._checkpoints.start_afresh(who, fence)
-                    await self._checkpoints.save(who, fence, prune=False)
+        return []
 
     async def forget(self, who: Who, fence: int) -> bool:
         """In the user's turn, before a purge. Returns whether the cluster had anything of the user's."""

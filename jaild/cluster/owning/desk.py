@@ -26,7 +26,7 @@ from jaild.protocol.envelope import Notice, Refusal
 from jaild.protocol.identity import MAIN, Who
 
 _WAIT_SECONDS = 15
-_ON_THE_WAY = "This user's files are on their way from another host."
+_ON_THE_WAY = "This user's files are still on their way to another host, through the checkpoint store."
 _ONLY_WAIT = {kind.__name__ for kind in (op.ReadJob, op.ConnectPort)}
 _NO_RESULTS = {kind.__name__ for kind in (op.ExportWorkspace, op.ResizeWorkspace, box.FindSandbox)}  # for the user
 _NAME_A_SANDBOX = {
@@ -62,7 +62,7 @@ class Desk:
     async def serve(self, who: Who, restore: bool, arrive: Arrive) -> Outcome:
         """Declines before `arrive`, unless this host is the owner or can become it."""
         await self._admit(who, restore)
-        with self._turns.running(who) as only_waits:
+        with self._lease.held(), self._turns.running(who) as only_waits:
             visit = await arrive()
             if visit.name in _ONLY_WAIT:
                 only_waits()
@@ -93,9 +93,9 @@ class Desk:
         return host != self._ledger.host and self._ledger.is_live(host)
 
     async def _serve(self, who: Who, visit: Visit) -> Outcome:
-        if not self._newsdesk.has_any(who) or (named := _workspace_of(visit)) is None:
+        if not self._newsdesk.has_any(who) or (workspace := _workspace_of(visit)) is None:
             return await self._supervisor.serve(visit)
-        workspace, items = self._newsdesk.pending(who, named)
+        items = self._newsdesk.pending(who, workspace)
         if not visit.request.takes_notices:
             self._newsdesk.mark_told(who, workspace, items)
             if any(each.binding for each in items):
@@ -122,7 +122,7 @@ class Desk:
                 try:
                     await self._checkpoints.save(who, fence)
                 except JaildError as error:
-                    await visit.remark(f"The user is purged, but the checkpoints will be deleted only later. {error}")
+                    await visit.remark(f"The user is purged, but not all of their checkpoints are deleted yet. {error}")
             finally:
                 self._upkeep.save_soon(who)
         return reply() if was_known and isinstance(outcome, Refusal) and outcome.code == "not_found" else outcome

@@ -12,7 +12,7 @@ from jaild.cluster.owning.departures import Departures
 from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Member, News, Owner
+from jaild.cluster.state.records import Leftover, Member, News, Owner
 from jaild.cluster.wire.visit import Visit
 from jaild.errors import JaildError, quote
 from jaild.protocol.envelope import Notice
@@ -59,6 +59,9 @@ class Draining:
         """Returns the number of users that it moved. None: it is the last host, and has gathered them all instead."""
         ledger = self._ledger
         if any(host != ledger.host and not member.removed for host, member in ledger.all(Member)):
+            if kept := sum(each.host == ledger.host and each.keep for _, each in ledger.all(Leftover)):
+                cure = "Export and purge them first: `jaild cluster status` lists them"
+                raise JaildError("conflict", f"The host has copies of users set aside ({kept}), so it stays. {cure}.")
             moved: int | None = await self.drain(visit)
         else:
             moved, strays = None, [owner.who for _, owner in ledger.all(Owner) if owner.host != ledger.host]

@@ -12,6 +12,7 @@ from jaild.errors import JaildError
 from jaild.frontend.timestamps import timestamp
 from jaild.protocol.identity import MAIN, Who
 
+_MAX_NAMES = 256
 _MOVED = (
     "This user was moved to another host, for maintenance. Every file is kept, but jobs, contexts and a sandbox's "
     "processes have ended: start again those that you need."
@@ -42,20 +43,21 @@ class Newsdesk:
     def _untold(self, who: Who) -> dict[str, list[Item]]:
         news, told = self._ledger.get(News, self._ledger.name_of(who)), self._told.get(who, ())
         listed = news.record.by_workspace if news else {}
-        return {name: [each for each in items if (name, each.id) not in told] for name, items in listed.items()}
+        lost = {name: listed.get(MAIN, []) for name, _ in told if len(listed) < _MAX_NAMES}
+        return {
+            name: [each for each in items if (name, each.id) not in told] for name, items in (lost | listed).items()
+        }
 
     def has_any(self, who: Who) -> bool:
         return self._ledger.get(News, self._ledger.name_of(who)) is not None
 
-    def pending(self, who: Who, workspace: str) -> tuple[str, list[Item]]:
-        """With the workspace that it is for."""
+    def pending(self, who: Who, workspace: str) -> list[Item]:
         untold = self._untold(who)
-        name = workspace if workspace in untold else MAIN
-        return name, untold.get(name, [])
+        return untold.get(workspace[:64], untold.get(MAIN, []))
 
     def mark_told(self, who: Who, workspace: str, items: list[Item]) -> None:
         if items:
-            self._told.setdefault(who, set()).update((workspace, each.id) for each in items)
+            self._told.setdefault(who, set()).update((workspace[:64], each.id) for each in items)
             self._bell.ring()
 
     def with_item(self, who: Who, workspaces: Collection[str], item: Item, told_to: Collection[str]) -> News | None:

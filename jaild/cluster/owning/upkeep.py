@@ -1,8 +1,11 @@
 """Decides when each user gets a checkpoint, and tidies up after moves."""
 
+import math
+from typing import NamedTuple
+
 import trio
 
-from jaild.cluster.base.tasks import Bell, as_refusal, log
+from jaild.cluster.base.tasks import Bell, as_refusal, for_each, log
 from jaild.cluster.owning.departures import Departures
 from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.owning.turns import Turns
@@ -17,6 +20,11 @@ WORKERS = 2
 _RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 60
 _EMPTY_SECONDS = 600  # that a user with no workspace keeps an owner
+
+
+class _Failure(NamedTuple):
+    reason: str
+    pause: float
 
 
 class Upkeep:
@@ -34,9 +42,9 @@ class Upkeep:
         self._ledger, self._lease, self._supervisor, self._checkpoints = ledger, lease, supervisor, checkpoints
         self._turns, self._leftovers, self._departures, self._interval = turns, leftovers, departures, interval
         self._saved: dict[Who, tuple[int, dict[str, str]]] = {}  # the fence and the stamps, which spare etcd a question
-        self._due: dict[Who, None] = {}  # longest first
+        self._due: dict[Who, float] = {}  # from when
         self._working: set[Who] = set()
-        self._failed: dict[Who, str] = {}
+        self._failed: dict[Who, _Failure] = {}
         self._empty_since: dict[Who, float] = {}
         self._bell = Bell()
 
@@ -44,17 +52,17 @@ class Upkeep:
         return len({*self._due, *self._working})
 
     def problem(self) -> str:
-        return next(iter(self._failed.values()), "")
+        return next((each.reason for each in self._failed.values()), "")
 
     def save_soon(self, who: Who) -> None:
         if self._ledger.fence_of(who) is not None:
-            self._due[who] = None
+            self._due.setdefault(who, trio.current_time())
             self._bell.ring()
 
     async def save_changed(self) -> None:
-        """Returns once that is done, or has failed."""
+        """Returns once each has been tried."""
         await self._survey()
-        await self._bell.until(lambda: not self.unsaved() or self._failed)
+        await for_each([*self._due, *self._working], self._attempt, WORKERS)
 
     async def survey(self) -> None:
         """Runs for ever, as do the next two."""
@@ -65,7 +73,7 @@ class Upkeep:
                 await self._survey()
                 await self._release_empty()
                 for who in self._leftovers.users(urgent=False):
-                    await self._tidy(who)
+                    await self.tidy_up(who)
             except Exception as error:
                 log.warning("%s", as_refusal(error))
                 await trio.sleep(_RETRY_SECONDS)
@@ -73,34 +81,42 @@ class Upkeep:
                 await trio.sleep_until(began + self._interval)
 
     async def save(self) -> None:
-        pause: float = _RETRY_SECONDS
         while True:
-            await self._bell.until(lambda: self._due.keys() - self._working)
             await self._until_serving()
-            if (who := next((each for each in self._due if each not in self._working), None)) is None:
-                continue
-            del self._due[who]
-            self._working.add(who)
-            try:
-                await self._save(who)
-            except Exception as error:
-                if (reason := as_refusal(error).message) not in self._failed.values():
-                    log.warning("the checkpoint of %s failed, and will be tried again: %s", quote(who.user), reason)
-                self._failed[who], self._due[who] = reason, None
+            waiting = {who: due for who, due in self._due.items() if who not in self._working}
+            who = min(waiting, key=waiting.__getitem__, default=None)
+            if who is None or waiting[who] > trio.current_time():
+                with trio.move_on_at(math.inf if who is None else waiting[who]):
+                    await self._bell.next()
             else:
-                self._failed.pop(who, None)
-            self._working.remove(who)
+                await self._attempt(who)
+
+    async def _attempt(self, who: Who) -> None:
+        self._due.pop(who, None)
+        self._working.add(who)
+        try:
+            async with self._turns.turn(who):
+                self._saved.pop(who, None)
+                if (fence := self._ledger.fence_of(who)) is not None:
+                    self._saved[who] = fence, await self._checkpoints.save(who, fence)
+        except Exception as error:
+            reason, pause = as_refusal(error).message, self._failed[who].pause * 2 if who in self._failed else 1
+            if reason != self.problem():
+                log.warning("the checkpoint of %s failed, and will be tried again: %s", quote(who.user), reason)
+            self._failed[who] = _Failure(reason, pause := min(pause, self._interval, _LONGEST_RETRY_SECONDS))
+            self._due[who] = trio.current_time() + pause
+        else:
+            self._failed.pop(who, None)
+        finally:
+            self._working.discard(who)
             self._bell.ring()
-            if who in self._failed:
-                await trio.sleep(pause)
-            pause = min(2 * pause, self._interval, _LONGEST_RETRY_SECONDS) if who in self._failed else _RETRY_SECONDS
 
     async def tidy(self) -> None:
         while True:
             await self._until_serving()
             for who in self._leftovers.users(urgent=True):
                 try:
-                    await self._tidy(who)
+                    await self.tidy_up(who)
                 except Exception as error:
                     log.warning("the old copy of %s stays for now: %s", quote(who.user), as_refusal(error))
             await trio.sleep(0.5)
@@ -109,15 +125,9 @@ class Upkeep:
         while not self._lease.holds() or self._ledger.doubt:
             await trio.sleep(0.2)
 
-    async def _tidy(self, who: Who) -> None:
+    async def tidy_up(self, who: Who) -> None:
         async with self._turns.turn(who):
             await self._leftovers.tidy(who)
-
-    async def _save(self, who: Who) -> None:
-        async with self._turns.turn(who):
-            self._saved.pop(who, None)
-            if (fence := self._ledger.fence_of(who)) is not None:
-                self._saved[who] = fence, await self._checkpoints.save(who, fence)
 
     async def _survey(self) -> None:
         holdings, owned, now = await self._supervisor.holdings(), self._ledger.owned(), trio.current_time()

@@ -61,9 +61,8 @@ class Clients:
         with closing(client := _Client(sock, handed, self._memory)), suppress(EOFError, trio.TooSlowError):
             try:
                 with self._connections.hold(client.account, 1):
-                    async with alongside(client.notice_hang_up):
-                        while True:
-                            await self._serve_one(handed.peer, client)
+                    while True:
+                        await self._serve_one(handed.peer, client)
             except framing.ProtocolError as error:
                 farewell = Refusal("invalid_argument", f"The message is not valid: {error}. Send a smaller one.")
             except JaildError as error:
@@ -90,7 +89,8 @@ class Clients:
 
     async def _outcome(self, visit: Visit) -> Outcome:
         try:
-            return await self._route(visit)
+            async with alongside(visit.client.notice_hang_up):
+                return await self._route(visit)
         except Exception as error:
             if isinstance(cause := first_of(error), EOFError | framing.ProtocolError):
                 raise cause from None

@@ -55,7 +55,6 @@ class Commands:
                 row.checkpoint = dossier.record.checkpoints[0].time
             rows.append(row)
 
-        self._lease.require()
         with self._lease.held():
             for error in (await for_each(ledger.all(Owner), describe, 8)).values():
                 raise error

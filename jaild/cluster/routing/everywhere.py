@@ -14,6 +14,7 @@ from jaild.cluster.routing.hosts import Hosts
 from jaild.cluster.routing.users import Users
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
+from jaild.cluster.state.records import Leftover
 from jaild.cluster.wire.links import OwnLink
 from jaild.cluster.wire.messages import CatchUp
 from jaild.cluster.wire.supervisor import Supervisor
@@ -21,11 +22,12 @@ from jaild.cluster.wire.visit import Outcome, Visit, reply, result_of
 from jaild.errors import JaildError
 from jaild.protocol.envelope import Chunk, Refusal
 from jaild.protocol.identity import OWN_TENANTS
-from jaild.protocol.operations import StopSession
+from jaild.protocol.operations import CreateToken, StopSession
 from jaild.protocol.results import JailInfo, Stopped, WorkspaceInfo
 
 _Entry = dict[str, Any]
 _BATCH = 256
+_SPARE_SECONDS = 2  # for etcd to notice that a lease has run out
 
 
 class Everywhere:
@@ -119,30 +121,47 @@ class Everywhere:
             raise JaildError("invalid_argument", "That tenant belongs to one host. Name another.")
         with self._lease.held():
             outcome = await self._access.change(partial(self._supervisor.serve, visit.instead()))
-        await self._catch_up(self._ledger.revision)
+        if not isinstance(outcome, Refusal):
+            await self._catch_up(visit)
         return outcome
 
     async def purge(self, visit: Visit) -> Outcome:
         if not visit.is_root:
             return await self._supervisor.serve(visit)
+        ledger, who = self._ledger, await self._users.whose(visit)
         outcome = await self._users.serve(visit, restore=False)
-        if not isinstance(outcome, Refusal) and not (visit.request.tenant or "").startswith(OWN_TENANTS):
-            await self._ledger.catch_up()
-            await self._catch_up(self._ledger.revision)
-        return outcome
+        if isinstance(outcome, Refusal) or who.tenant.startswith(OWN_TENANTS):
+            return outcome
+        await ledger.catch_up()
+        await self._catch_up(visit)
 
-    async def _catch_up(self, revision: int) -> None:
-        """A host that does not confirm it has, within one lease, either heard it from etcd or stopped serving."""
-
-        async def confirm(host: str) -> None:
-            while self._ledger.is_live(host):
-                with suppress(JaildError):
-                    await self._hosts.ask(host, Visit.own(CatchUp(revision)), object)
-                    return
-                await trio.sleep(0.25)
+        def keepers() -> set[str]:
+            return {each.host for _, each in ledger.all(Leftover) if each.who == who}
 
         with trio.move_on_after(self._lease.seconds):
+            await ledger.changed.until(lambda: not any(map(ledger.is_live, keepers())))
+        if names := ", ".join(sorted(map(ledger.label, keepers()))):
+            await visit.remark(f"The user is purged, but for a copy on {names}, which goes when that host is back.")
+        return outcome
+
+    async def _catch_up(self, visit: Visit) -> None:
+        """Waits until each host has confirmed the change, or has lost its lease and so stopped serving."""
+        question, behind = Visit.own(CatchUp(self._ledger.revision)), set[str]()
+
+        async def confirm(host: str) -> None:
+            behind.add(host)
+            while self._ledger.is_live(host):
+                with suppress(JaildError):
+                    await self._hosts.ask(host, question, object)
+                    break
+                await trio.sleep(0.25)
+            behind.remove(host)
+
+        with trio.move_on_after(self._lease.seconds + _SPARE_SECONDS):
             await self._hosts.each(confirm)
+        if behind and visit.name != CreateToken.__name__:  # whose token must not be lost to a refusal
+            names = ", ".join(sorted(map(self._ledger.label, behind)))
+            await visit.remark(f"This is done, but {names} has not confirmed it. See `jaild cluster status`.")
 
 
 async def _merged(sources: list[trio.MemoryReceiveChannel[list[_Entry]]]) -> AsyncIterator[list[_Entry]]:

@@ -12,11 +12,13 @@ from jaild.cluster.owning.draining import Draining
 from jaild.cluster.owning.upkeep import Upkeep
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
+from jaild.cluster.state.records import ASIDE_TENANTS, Leftover
 from jaild.cluster.wire import messages as op
 from jaild.cluster.wire.messages import Health, Knock
 from jaild.cluster.wire.peers import Arrive
 from jaild.cluster.wire.supervisor import Supervisor
 from jaild.cluster.wire.visit import Outcome, reply
+from jaild.protocol.operations import PurgeUser
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Here:
                 if moved is None:
                     return reply("It was the last, so it keeps every user and token. The store is as it was.")
                 return reply(f"Its users ({moved}) are on the other hosts, and it has no tokens now.")
+            case PurgeUser.__name__:  # in one of this host's own tenants
+                outcome = await self.supervisor.serve(visit)
+                if aside := self.ledger.get(Leftover, (visit.request.tenant or "").removeprefix(ASIDE_TENANTS)):
+                    await self.upkeep.tidy_up(aside.record.who)
+                return outcome
             case _:
                 return await self.supervisor.serve(visit)
         return reply()

@@ -29,7 +29,7 @@ TO_THE_OWNER = (
 )
 TO_THIS_HOST = (
     *(op.Identify, op.CheckTokens, op.ListLanguages, op.ListTokens, op.TakeReadings, op.Reload),
-    *(op.BackUpIndex, op.BackUpImage, many.GetStanding),
+    *(op.BackUpImage, many.GetStanding),
 )
 CHANGING_ACCESS = (op.CreateToken, op.RevokeToken, op.DisableUser, op.EnableUser)
 THE_AGENTS_OWN = (
@@ -63,6 +63,7 @@ class Router:
             op.StreamAudit: self.everywhere.stream_audit,
             op.Kill: self.everywhere.kill,
             op.PurgeUser: self.everywhere.purge,
+            op.BackUpIndex: self._back_up,
             op.Restore: _refuse_restore,
             many.GetLinkKey: self._link_key,
             many.SetMembership: self._leave_by_force,
@@ -90,6 +91,11 @@ class Router:
         return serve
 
     async def _here(self, visit: Visit) -> Outcome:
+        return await self.supervisor.serve(visit)
+
+    async def _back_up(self, visit: Visit) -> Outcome:
+        if visit.is_root and visit.request.takes_notices:
+            await visit.remark("In a cluster, a backup has only the users that are on this host.")
         return await self.supervisor.serve(visit)
 
     async def _link_key(self, visit: Visit) -> Outcome:

@@ -54,16 +54,18 @@ class Users:
         self._holders: dict[tuple[str, str], Who] = {}
 
     async def serve(self, visit: Visit, *, restore: bool = True) -> Outcome:
-        identity, named = await self.identify(visit), visit.read(_Named).user
-        if identity.user is not None and named not in (None, identity.user):
-            return await self._supervisor.serve(visit)  # which refuses it, and audits that
-        who = Who(identity.tenant, check_name((identity.user or DEFAULT_USER) if named is None else named))
+        who = await self.whose(visit)
         if who.tenant.startswith(OWN_TENANTS):
             aside = self._ledger.get(Leftover, who.tenant.removeprefix(ASIDE_TENANTS))
             return await self._hosts.serve(aside.record.host if aside else self._ledger.host, visit)
         return await self._to_owner(visit, who, restore)
 
-    async def identify(self, visit: Visit) -> Identity:
+    async def whose(self, visit: Visit) -> Who:
+        """If a token's own user is not the one that is named, that user's owner refuses it."""
+        identity, named = await self._identify(visit), visit.read(_Named).user
+        return Who(identity.tenant, identity.user or check_name(DEFAULT_USER if named is None else named))
+
+    async def _identify(self, visit: Visit) -> Identity:
         request, now = visit.request, trio.current_time()
         caller = visit.peer, request.tenant, request.token, request.oauth_user
         if (known := self._callers.get(caller)) and now < known[1] and known[2] == self._access.generation:

@@ -82,7 +82,9 @@ class Lease:
         await self._resigned.wait()
 
     async def _keep(self, live: Live, catch_up: Chore, follow: Chore) -> None:
+        pause: float = _RETRY_SECONDS
         while True:
+            renewed = self._renewed
             try:
                 await self._term(live, catch_up, follow)
             except Exception as error:
@@ -90,9 +92,10 @@ class Lease:
                 if self._current or reason != self._ledger.doubt:
                     log.warning("%s", reason)
                 self._ledger.cast_doubt(reason)
-            self._current = False
+            in_vain = self._renewed != renewed and not self._current  # it must not look alive for ever without serving
+            pause, self._current = min(2 * pause, 2 * self.seconds) if in_vain else _RETRY_SECONDS, False
             self.tried.set()
-            await trio.sleep(_RETRY_SECONDS)
+            await trio.sleep(pause)
 
     async def _term(self, live: Live, catch_up: Chore, follow: Chore) -> None:
         ledger = self._ledger
@@ -121,16 +124,20 @@ class Lease:
         member = codec.open(pair, Member) if (pair := await etcd.get(member_key)) else None
         if not member or member.record.joining or member.record.removed:
             raise JaildError("unavailable", "etcd does not list this host. The operator can run `jaild cluster join`.")
+        if member.record.address != live.address:
+            cure = "If it has moved, run `jaild cluster join`; if this is a copy, `jaild cluster leave --force`"
+            raise JaildError("unavailable", f"etcd lists this host at {member.record.address}. {cure}.")
         if member.record.format > FORMAT:
             raise JaildError("invalid_config", "This host's records in etcd are from a newer jaild. Upgrade jaild.")
         if not (old := await etcd.get(key)):
             await self._serve_until(0)  # its clock may have stood still meanwhile
-        self._renewed = _now()
+        sent = _now()
         lease = await etcd.grant(self.seconds)
         expected = {key: old.mod_revision if old else 0, member_key: member.revision}
         done, revision = await etcd.transact(expected, {key: codec.seal(key, live)}, {}, lease)
         if not done:
             raise JaildError("unavailable", "This host's record in etcd changed while it registered.")
+        self._renewed = sent
         return lease, revision
 
     async def _renew(self, lease: int) -> None:

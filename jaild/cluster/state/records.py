@@ -18,6 +18,8 @@ class Record(Struct, frozen=True):
 
 class Member(Record, frozen=True):
     name: str
+    address: str  # so that a copy of its disk cannot pass for it
+    proof: str  # an empty repository, by which later hosts know the cluster's store
     draining: bool = False  # it takes no users
     joining: bool = False  # not all of its users and tokens are entered yet
     removed: bool = False  # while it was down, so it may still own users
@@ -66,7 +68,7 @@ class Item(Struct, frozen=True):
 
 
 class News(Record, frozen=True):
-    """What the next result in each of a user's workspaces has to say. Any other name counts as main."""
+    """What the next result in each of a user's workspaces has to say. One that was lost is told what main is."""
 
     by_workspace: dict[str, list[Item]]
 

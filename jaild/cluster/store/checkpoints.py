@@ -13,7 +13,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from jaild.cluster.base.tasks import alongside, log
+from jaild.cluster.base.tasks import alongside
 from jaild.cluster.state.codec import Entry, Key
 from jaild.cluster.state.ledger import Ledger
 from jaild.cluster.state.records import Checkpoint, Dossier, Image, Owner, Record, Sandboxes
@@ -120,13 +120,18 @@ class Checkpoints:
         dossier = entry.record
         needed = {dossier.repository, *(each.repository for each in dossier.checkpoints)}
         if unused := [each for each in dossier.repositories if each not in needed]:
+            stuck = []
             for repository in unused:
                 try:
                     await self._restic.keep_only(repository, ())
-                except Damaged as error:
-                    log.error("delete %s from the store by hand, since restic cannot empty it: %s", repository, error)
+                except Damaged:
+                    stuck.append(repository)
             left = [each for each in dossier.repositories if each in needed]
             await self.publish(who, fence, entry, replace(dossier, repositories=left))
+            if stuck:
+                raise Damaged(
+                    "unavailable", f"restic cannot empty {', '.join(stuck)}: delete it from the store by hand."
+                )
         due = dossier.published > self._kept and dossier.published % self._kept == 0
         if just_published and due and dossier.repository:
             wanted = {image.snapshot for each in dossier.checkpoints for image in each.images if image.snapshot}

@@ -32,7 +32,8 @@ _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 # restic has one exit code for every failure. Only these mean that the store answered, with the wrong thing.
 _DAMAGE = re.compile(
     "ciphertext verification failed|(wrong|invalid) data returned|not found in (repository|index)|no matching ID found"
-    "|specified key does not exist|wrong password or no key found|range is not satisfiable|is damaged",
+    "|specified key does not exist|wrong password or no key found|range is not satisfiable|is damaged"
+    "|file is too short",
     re.IGNORECASE,
 )
 
@@ -94,6 +95,9 @@ class Restic:
         """Returns the repository's name. It is new each time, since one that is half made cannot be finished."""
         await self._output(name := f"{folder}/{secrets.token_hex(6)}", "init")
         return name
+
+    async def require(self, repository: str) -> None:
+        await self._output(repository, "cat", "--no-lock", "config")
 
     async def save(self, repository: str, produce: Callable[[Write], Awaitable[T | None]]) -> tuple[str, T] | None:
         """Returns the snapshot's id, and what `produce` did. If that is None, nothing is saved."""

@@ -142,11 +142,10 @@ class Peers:
             try:
                 link = TlsLink(trio.SSLStream(stream, self._credentials.to_listen, server_side=True))
                 proof = await self._handshake(link)
-                async with alongside(link.notice_hang_up):
-                    while proof in self._members:
-                        knock = await link.receive(_KNOCK)
-                        if proof in self._members:
-                            await link.send(await _answer(link, knock, host))
+                while proof in self._members and (knock := await link.receive(_KNOCK)) and proof in self._members:
+                    async with alongside(link.notice_hang_up):
+                        answer = await _answer(link, knock, host)
+                    await link.send(answer)
             except* (EOFError, OSError, framing.ProtocolError, trio.BrokenResourceError, trio.TooSlowError):
                 pass
             except* Exception:
