@@ -265,3 +265,13 @@ def test_doctor_examines_its_own_host(cluster):
         assert host.name in {
             each["host"] for each in json.loads(host.succeed("audit", "--json", "--user", "jaild-doctor"))
         }
+
+
+def test_a_sandbox_whose_host_does_not_answer_is_not_said_to_be_gone(cluster, remote, user):
+    sandbox = remote.create_sandbox(60, user=user)
+    headers = {"E2b-Sandbox-Id": sandbox.name, "X-Access-Token": sandbox.key}
+    cluster["a"].agent.pause()
+    try:
+        cluster["c"].http.request("GET", "/health", headers).refused(503, "may be there")
+    finally:
+        cluster["a"].agent.resume()

@@ -131,8 +131,11 @@ class Users:
         self._lease.require()
         listed = (pair for _, each in self._ledger.all(Sandboxes) for pair in each.keys.items())
         keys = {name: key for name, (key, account) in listed if account == visit.peer.account}
-        for current in (await self._on_live_hosts(visit.instead(), dict[str, str]))[0]:
+        found, refused = await self._on_live_hosts(visit.instead(), dict[str, str])
+        for current in found:
             keys |= current
+        if refused and visit.request.takes_notices:  # a refusal would hide every other host's sandboxes too
+            await visit.remark(refused[0].message)
         return reply(keys)
 
     async def _on_live_hosts(self, visit: Visit, kind: type[K]) -> tuple[list[K], list[JaildError]]:

@@ -135,9 +135,12 @@ class Restic:
 
     @asynccontextmanager
     async def _running(self, repository: str, *arguments: str) -> AsyncIterator[_Run]:
-        """Raises unless restic succeeds. It is started from this thread, whose death is what kills it."""
+        """Raises unless restic succeeds. It is started from this thread, whose death is what kills it.
+
+        It gives way to the agent, which must renew its lease in time.
+        """
         await self._probe()
-        command = ["setpriv", "--pdeathsig=KILL", "restic", "--no-cache", f"--repo={self._store}/{repository}"]
+        command = ["setpriv", "--pdeathsig=KILL", "nice", "restic", "--no-cache", f"--repo={self._store}/{repository}"]
         pipe = subprocess.PIPE
         process = subprocess.Popen([*command, *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment)
         run = _Run(process)

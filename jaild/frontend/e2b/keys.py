@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 import trio
 
 from jaild.client import Client
+from jaild.errors import JaildError
 
 _PAUSE_SECONDS = 0.25
 _MAX_RECENT = 4096
@@ -28,6 +29,7 @@ class Keys:
         self._known: dict[str, str] = {}
         self._recent: dict[str, str] = {}  # which an answer on its way may lack
         self._asked = self._current_at = -math.inf
+        self._gaps: list[str] = []  # why a cluster's last answer may lack some
         self._asking = trio.Lock()
 
     def learn(self, name: str, key: str) -> None:
@@ -48,12 +50,18 @@ class Keys:
         """Another front end may have made it, or had it replaced. So a wrong key takes as long as a wrong name."""
         if not (name in self._known and fits(self._known[name])):
             await self._refresh(trio.current_time())
-        return key if (key := self._known.get(name)) and fits(key) else None
+        if (key := self._known.get(name)) and fits(key):
+            return key
+        if self._gaps:  # an SDK gives up a sandbox that is said not to exist
+            raise JaildError("unavailable", f"{self._gaps[0]} The sandbox may be there. Retry in a few seconds.")
+        return None
 
     async def _refresh(self, since: float) -> None:
         async with self._asking:
             if self._current_at < since:
                 await trio.sleep_until(self._asked + _PAUSE_SECONDS)
                 self._asked, self._recent = trio.current_time(), {}
-                self._known = await self._client.sandbox_keys() | self._recent
+                gaps: list[str] = []
+                found = await self._client.with_notices(gaps.append).sandbox_keys()
+                self._known, self._gaps = found | self._recent, gaps
                 self._current_at = self._asked
