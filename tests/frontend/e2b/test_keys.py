@@ -9,6 +9,9 @@ class Supervisor:
     def __init__(self, **keys):
         self.keys, self.questions = keys, 0
 
+    def with_notices(self, _):
+        return self
+
     async def sandbox_keys(self):
         self.questions += 1
         answer = dict(self.keys)
