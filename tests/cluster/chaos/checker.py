@@ -23,6 +23,7 @@ class Broken(enum.Enum):
     RAN_WRONGLY = "a request ran twice, or though it was refused"
     DAMAGED = "a copy is not a log that was ever written"
     UNEXPLAINED = "a refusal did not name etcd"
+    DISOWNED = "a sandbox that exists was said not to"
     NO_SERVICE = "the cluster did not do its part by itself"
 
 
@@ -214,6 +215,9 @@ class _Judge:
                     yield Violation(Broken.DAMAGED, line.time, f"{line} follows {before}")
 
     def _judge_refusals(self):
+        for request in self._requests:
+            if "was not found" in request.text:  # at which E2B's SDKs give the sandbox up
+                yield Violation(Broken.DISOWNED, request.end, f"{request.id}: {request.text}")
         for start, end in (each.without_etcd for each in self._history.rounds if each.without_etcd):
             for request in self._requests:
                 is_within = start + self._history.lease < request.start and request.end < end

@@ -133,6 +133,7 @@ class Sandbox:
         output = b"".join(map(base64.b64decode, re.findall(r'"stdout": ?"([^"]*)"', text))).decode()
         if output.endswith("\n"):
             return {"wrote": Line.all_in(output)[0]}
+        text = " ".join(re.findall(r'{"error".*', text)) or repr(text)
         return {"text": text, "nothing_ran": "failed_precondition" in text}
 
     def extend(self, endpoint, _):

@@ -1,5 +1,6 @@
 """The rounds of a chaos run. Each breaks something, waits for what the cluster owes meanwhile, and mends it."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ class Faults:
     def __init__(self, cluster, traffic, history, chance):
         self._cluster, self._traffic, self._history, self._chance = cluster, traffic, history, chance
         self._lease = history.lease
+        self._outages = {
+            each: itertools.cycle([(each.kill, each.start), (each.pause, each.resume)])
+            for each in (cluster.etcd, cluster.store)
+        }
 
     def play(self, name):
         self._traffic.do_chores()
@@ -42,14 +47,15 @@ class Faults:
 
     def upgrade(self, host):
         with self._draining(host) as outcome:
-            self._expect(outcome.result(), 0)
+            if not self._expect(outcome.result(), 0):
+                return
             host.stop()
             self._await_writes("while a drained host was stopped")
             host.start()
 
     def kill(self, host):
         with self._failed(host, host.kill, host.start):
-            self._await_writes("while a host was dead")
+            self._await_fail_over("while a host was dead")
 
     def kill_and_restart_at_once(self, host):
         with self._failed(host, host.kill, host.start):
@@ -57,19 +63,19 @@ class Faults:
 
     def kill_the_agent(self, host):
         with self._failed(host, host.agent.kill, host.start):
-            self._await_writes("while an agent was dead")
+            self._await_fail_over("while an agent was dead")
 
     def kill_the_supervisor(self, host):
         with self._failed(host, host.supervisor.kill, host.start):
-            self._await_writes("while a supervisor was dead")
+            self._await_fail_over("while a supervisor was dead")
 
     def kill_the_heir_too(self, host):
         user = next(each["user"] for each in self._cluster.status()["users"] if each["host"] == host.name)
         with self._failed(host, host.kill, host.start):
-            self._await_writes("while a host was dead")
+            self._await_fail_over("while a host was dead")
             heir = self._cluster.owner(user)
             with self._failed(heir, heir.kill, heir.start):
-                self._await_writes("while two hosts were dead")
+                self._await_fail_over("while two hosts were dead")
 
     def kill_during_a_drain(self, host):
         other = self._chance.choice([each for each in self._cluster if each is not host])
@@ -77,7 +83,7 @@ class Faults:
         with self._draining(host, other) as outcome:
             self._linger(0.5, 2.5)
             with self._failed(victim, victim.kill, victim.start):
-                self._await_writes("after a kill during a drain")
+                self._await_fail_over("after a kill during a drain")
             outcome.result()
 
     def kill_without_the_store(self, host):
@@ -94,7 +100,7 @@ class Faults:
 
     def pause(self, host):
         with self._paused(host):
-            self._await_writes("while a host was paused")
+            self._await_fail_over("while a host was paused")
 
     def pause_for_about_a_lease(self, host):
         with self._paused(host):
@@ -102,16 +108,16 @@ class Faults:
 
     def pause_the_agent(self, host):
         with self._failed(host, host.agent.pause, host.agent.resume):
-            self._await_writes("while an agent was paused")
+            self._await_fail_over("while an agent was paused")
 
     def cut_off(self, host):
         with self._failed(host, lambda: self._cluster.cut(host), lambda: self._cluster.heal(host)):
-            self._await_writes("while a host was cut off")
+            self._await_fail_over("while a host was cut off")
 
     def cut_from_etcd(self, host):
         cluster = self._cluster
         with self._failed(host, lambda: cluster.cut(host, cluster.etcd), lambda: cluster.heal(host)):
-            self._await_writes("while a host was cut from etcd")
+            self._await_fail_over("while a host was cut from etcd")
 
     def cut_from_the_other_hosts(self, host):
         self._cluster.cut(host, *self._cluster)
@@ -165,7 +171,7 @@ class Faults:
 
     @contextmanager
     def _out(self, service):
-        fail, mend = self._chance.choice([(service.kill, service.start), (service.pause, service.resume)])
+        fail, mend = next(self._outages[service])
         self._round.name += f", by {fail.__name__}"
         fail()
         yield
@@ -179,11 +185,16 @@ class Faults:
         self._await("a drained host to join", lambda: (done := host.cli("cluster", "join")).returncode and done.stderr)
 
     def _expect(self, done, code, words=""):
-        if done.returncode != code or words not in done.stderr:
+        if not (is_met := done.returncode == code and words in done.stderr):
             self._round.complaints.append(f"the drain gave {done.returncode}: {done.stderr}")
+        return is_met
 
     def _linger(self, least, most):
         time.sleep(self._chance.uniform(least, most))
+
+    def _await_fail_over(self, when):
+        time.sleep(self._lease)  # until then, the host may still serve
+        self._await_writes(when)
 
     def _await_writes(self, when):
         now = time.time()

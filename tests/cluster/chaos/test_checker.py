@@ -216,5 +216,11 @@ def test_a_refusal_without_etcd_must_name_it(text, broken):
     assert story.broken == broken
 
 
+def test_an_outage_may_not_pass_for_the_end_of_a_sandbox():
+    story = fail_over()
+    story.request(105, text="The sandbox 'x' was not found with this access token.")
+    assert story.broken == {Broken.DISOWNED}
+
+
 def test_a_round_after_which_service_did_not_resume_fails():
     assert fail_over(complaints=["waited for writes"]).broken == {Broken.NO_SERVICE}

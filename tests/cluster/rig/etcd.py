@@ -20,8 +20,10 @@ class Etcd(Process):
         folder.mkdir(0o700)
         authority.issue(folder, "etcd", machine.address)
         self._tls = client_context(folder, "etcd")
+        # Short leases need prompt answers, and here etcd shares its processors and its disk with every host.
         command = f"""
-            etcd --data-dir data --logger zap --listen-client-urls {self.url} --advertise-client-urls {self.url}
+            nice -n -10 etcd --unsafe-no-fsync --data-dir data --logger zap
+            --listen-client-urls {self.url} --advertise-client-urls {self.url}
             --client-cert-auth --trusted-ca-file ca.pem --cert-file etcd.pem --key-file etcd.key
         """
         env = {"PATH": os.defpath, "ETCD_UNSUPPORTED_ARCH": "arm64"}
