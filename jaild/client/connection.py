@@ -46,7 +46,10 @@ class Connection(Wire):
         except BaseException as error:
             sock.close()
             if isinstance(error, PermissionError):
-                cure = "The operator can grant access with `sudo jaild install --for ACCOUNT`."
+                cure = (
+                    "The operator can grant access with `sudo jaild install --for ACCOUNT` or, without the service, "
+                    "by adding the account to the group jaild."
+                )
                 raise JaildError("not_allowed", f"This account may not use {path}. {cure}") from None
             if isinstance(error, OSError):
                 cure = "Ask the operator to start one with `sudo jaild serve`, or to run `sudo jaild install`."
