@@ -158,6 +158,7 @@ def test_a_sandbox_is_found_after_its_host_died_and_its_sdk_is_told(cluster, roo
         root.stop_session(user=user, workspace=name)
         until(lambda: (described(b, user).checkpoint or 0) > began, "a checkpoint")
         key = root.sandbox(name, user=user).key
+        root.run("echo later > /workspace/file", user=user, workspace=name)
         with dead(cluster, a):
             headers = {"E2b-Sandbox-Id": name, "X-Access-Token": key}
             b.http.request("GET", "/files?path=file", headers).refused(412, "host failed")
@@ -169,6 +170,11 @@ def test_a_sandbox_is_found_after_its_host_died_and_its_sdk_is_told(cluster, roo
                     result = str(error)
             """
             assert "host failed" in sdk(script)
+    (aside,) = until(lambda: aside_of(b, user), "the copy to be set aside")
+    with b.sync_client(tenant=aside.kept_as) as operator:
+        (kept,) = operator.sandboxes(user=user)
+        assert (kept.name.partition(".")[0], kept.ends, kept.key != key) == (name, None, True)
+        assert operator.run("cat /workspace/file", user=user, workspace=kept.name).stdout.text == "later\n"
     root.purge_user(user)
 
 

@@ -3,27 +3,33 @@
 import hashlib
 import hmac
 import os
+import re
 import ssl
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from jaild import accounts
 from jaild.errors import JaildError
 from jaild.policy import tomlfile
 from jaild.policy.cluster import Cluster
 
-_Key = Annotated[str, Meta(pattern=r"\A[!-~]+\Z")]
-
 
 class _Secrets(Struct, frozen=True):
-    secret: Annotated[str, Meta(min_length=32)]
-    access_key_id: _Key  # without keys, restic would ask a cloud's metadata address for some
-    secret_access_key: _Key
-    region: _Key = "us-east-1"
+    secret: str
+    access_key_id: str  # without keys, restic would ask a cloud's metadata address for some
+    secret_access_key: str
+    region: str = "us-east-1"
+
+    def __post_init__(self) -> None:
+        if len(self.secret) < 32:
+            raise ValueError("secret must have at least 32 characters; `openssl rand -hex 32` makes one")
+        for key in ("access_key_id", "secret_access_key", "region"):
+            if not re.fullmatch("[!-~]+", getattr(self, key)):
+                raise ValueError(f"{key} must be as the store gave it, with no spaces")
 
 
 class Credentials:

@@ -130,12 +130,15 @@ class Upkeep:
             await self._leftovers.tidy(who)
 
     async def _survey(self) -> None:
-        holdings, owned, now = await self._supervisor.holdings(), self._ledger.owned(), trio.current_time()
+        """A user at a time, since all of a host's images may not fit one message."""
+        owned, now, empty = self._ledger.owned(), trio.current_time(), []
         self._saved = {who: self._saved[who] for who in owned if who in self._saved}
         for who in owned:
-            if self._saved.get(who) != (self._ledger.fence_of(who), stamps_of(holdings.get(who, []))):
+            holdings = await self._supervisor.holdings_of(who)
+            if self._saved.get(who) != (self._ledger.fence_of(who), stamps_of(holdings)):
                 self.save_soon(who)
-        empty = (who for who in owned if who not in holdings and who not in self._turns.used)
+            if not holdings and who not in self._turns.used:
+                empty.append(who)
         self._empty_since = {who: self._empty_since.get(who, now) for who in empty}
         self._turns.used.clear()
 

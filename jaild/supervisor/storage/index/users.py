@@ -1,5 +1,6 @@
 """All that a user has, or that everyone has, coming or going in one transaction."""
 
+from secrets import token_hex
 from sqlite3 import Connection
 
 from msgspec.structs import replace
@@ -12,6 +13,11 @@ from jaild.supervisor.storage.database import Database
 from jaild.supervisor.storage.index import rows
 from jaild.supervisor.storage.index.access import add_access, read_access
 from jaild.supervisor.storage.index.rows import WHO, Snapshot, Workspace
+
+_SHELVED = (
+    "name = name || '.' || id, "
+    "sandbox = json_set(sandbox, '$.key', ?, '$.account', '', '$.ends', NULL, '$.wake', json('false'))"
+)
 
 
 class Users:
@@ -46,12 +52,13 @@ class Users:
         await self._transaction(commit)
 
     async def retire(self, who: Who, into: str | None) -> list[int]:
-        """In another tenant, a sandbox is a plain workspace, which no key opens and no time-out deletes."""
+        """In another tenant, a sandbox is paused for good, under a new name and a key that nobody has."""
 
         def commit(index: Connection) -> list[int]:
             if into is None:
                 return _discard_user(index, who)
-            index.execute(f"UPDATE workspaces SET tenant = ?, sandbox = NULL {WHO}", (into, *who))
+            index.execute(f"UPDATE workspaces SET {_SHELVED} {WHO} AND sandbox IS NOT NULL", (token_hex(32), *who))
+            index.execute(f"UPDATE workspaces SET tenant = ? {WHO}", (into, *who))
             index.execute(f"UPDATE snapshots SET tenant = ? {WHO}", (into, *who))
             return []
 
