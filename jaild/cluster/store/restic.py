@@ -137,10 +137,11 @@ class Restic:
     async def _running(self, repository: str, *arguments: str) -> AsyncIterator[_Run]:
         """Raises unless restic succeeds. It is started from this thread, whose death is what kills it.
 
-        It gives way to the agent, which must renew its lease in time.
+        Unless a user is waiting for their files, it gives way to the agent, which must renew its lease in time.
         """
         await self._probe()
-        command = ["setpriv", "--pdeathsig=KILL", "nice", "restic", "--no-cache", f"--repo={self._store}/{repository}"]
+        command = ["setpriv", "--pdeathsig=KILL", *["nice"] * (arguments[0] != "dump"), "restic", "--no-cache"]
+        command.append(f"--repo={self._store}/{repository}")
         pipe = subprocess.PIPE
         process = subprocess.Popen([*command, *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment)
         run = _Run(process)
