@@ -78,10 +78,8 @@ async def _heed(signals: AsyncIterator[int], stop: trio.Event, everything: trio.
 
 async def _serve(supervisor: Supervisor, standing: Standing, host: str, settings: Cluster, stop: trio.Event) -> None:
     credentials = Credentials(settings)
-    codec, live = (
-        Codec(settings.prefix, credentials),
-        Live(settings.address, credentials.fingerprint, standing.sessions, __version__),
-    )
+    codec = Codec(settings.prefix, credentials)
+    live = Live(settings.address, credentials.fingerprint, standing.sessions, __version__)
     async with AsyncExitStack() as stack:
         restic = await stack.enter_async_context(aclosing(Restic(settings.store, credentials)))
         etcd = await stack.enter_async_context(aclosing(Etcd(settings.etcd, credentials.for_etcd, settings.lease)))

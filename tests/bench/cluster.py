@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from jaild.client import SyncClient
+from tests.cluster.helpers import checkpointed
 from tests.cluster.rig.cluster import Cluster
 from tests.cluster.rig.endpoint import Endpoint
 from tests.frontend.http.service import Reply, Service, bearer, tool_call
@@ -136,6 +137,22 @@ def fail_over(cluster):
     yield title, f"{seconds:.1f} s", f"≤ {FAIL_OVER} s", seconds <= FAIL_OVER
 
 
+def checkpoints(cluster):
+    host, user = cluster["a"], new_user()
+    with host.sync_client() as root:
+        steps = (
+            (f"a first checkpoint, of {MEGABYTES} MB", f"head -c {MEGABYTES}000000 /dev/urandom >small"),
+            ("the next, after a small edit", "echo 1 >>note"),
+            ("the next, with 900 MB more", "head -c 900000000 /dev/urandom >large"),
+            ("the next, after a small edit", "echo 2 >>note"),
+        )
+        for title, command in steps:
+            assert root.run(command, user=user, timeout=120).status == "ok"
+            start = time.perf_counter()
+            checkpointed(host, user)
+            yield title, f"{time.perf_counter() - start:.1f} s", None, None
+
+
 def spread(cluster):
     token = cluster.token()
 
@@ -152,7 +169,7 @@ def spread(cluster):
     yield f"{USERS} new users, six at a time: furthest from even", figures, f"≤ {SPREAD:.0%}", worst <= SPREAD
 
 
-ROWS = (forwarding, etcd_requests, fail_over, spread)
+ROWS = (forwarding, etcd_requests, fail_over, checkpoints, spread)
 
 
 def main(names):

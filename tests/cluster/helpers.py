@@ -48,7 +48,12 @@ def checkpointed(host, user):
     began = time.time()
     with host.sync_client() as root:
         root.stop_session(user=user)
-    return until(lambda: (at := described(host, user).checkpoint) and at > began and at, "a checkpoint", 60)
+
+    def newer():
+        time.sleep(0.1)
+        return (at := described(host, user).checkpoint) and at > began and at
+
+    return until(newer, "a checkpoint", 90)
 
 
 def others(cluster, host):

@@ -57,7 +57,9 @@ class Here:
                 await self.errands.run("leave", partial(self.withdraw, moved is None))
                 if moved is None:
                     return reply("It was the last, so it keeps every user and token. The store is as it was.")
-                return reply(f"Its users ({moved}) are on the other hosts, and it has no tokens now.")
+                return reply(
+                    f"Its users ({moved}) are on the other hosts, and it has no tokens. Take it off the load balancer."
+                )
             case PurgeUser.__name__:  # in one of this host's own tenants
                 outcome = await self.supervisor.serve(visit)
                 if aside := self.ledger.get(Leftover, (visit.request.tenant or "").removeprefix(ASIDE_TENANTS)):
