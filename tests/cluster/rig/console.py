@@ -31,7 +31,7 @@ def main(**options):
     with suppress(KeyboardInterrupt), Cluster(**options) as cluster, suppress(KeyboardInterrupt):
         print(f"\nMCP:    {cluster.url}/mcp\nE2B:    {cluster.url}\nToken:  {cluster.token()}  (for any user)")
         print(f"Logs:   {cluster.dir}/*.log")
-        print(f"Shell:  sudo {ROOT}/scripts/jaild run --socket {cluster['a'].socket} --user alice 'echo hello'")
+        print(f"Shell:  sudo {ROOT}/scripts/jaild run --socket {cluster['a'].socket} --user alice -c 'echo hello'")
         print(f"\nType here:\n{_HELP}", flush=True)
         with suppress(EOFError):
             while True:
