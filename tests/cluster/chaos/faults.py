@@ -25,7 +25,7 @@ class Faults:
 
     def play(self, name):
         self._traffic.do_chores()
-        victim = self._cluster.owner(self._chance.choice(USERS))
+        victim = self._traffic.owners()[self._chance.choice(USERS)]
         skewed = self._chance.choice([victim, self._chance.choice(self._cluster.hosts)])
         skew = self._chance.choice([0, 0, 0, 0, _SKEW, -_SKEW])
         title = f"{name}: {victim.name}" + f", with the clock of {skewed.name} at {skew:+} s" * bool(skew)
@@ -70,10 +70,10 @@ class Faults:
             self._await_fail_over("while a supervisor was dead")
 
     def kill_the_heir_too(self, host):
-        user = next(each["user"] for each in self._cluster.status()["users"] if each["host"] == host.name)
+        user = next(user for user, owner in self._traffic.owners().items() if owner is host)
         with self._failed(host, host.kill, host.start):
             self._await_fail_over("while a host was dead")
-            heir = self._cluster.owner(user)
+            heir = self._traffic.owners()[user]
             with self._failed(heir, heir.kill, heir.start):
                 self._await_fail_over("while two hosts were dead")
 

@@ -19,14 +19,14 @@ from tests.cluster.chaos.traffic import USERS, Traffic
 from tests.cluster.rig.cluster import Cluster
 from tests.support import ROOT, until
 
-LEASE = 4
+LEASE = 5
 POLICY = '[limits]\nworkspace = "64MiB"\n'
 
 
 def survive(rounds, seed):
     print(f"\nseed {seed}", flush=True)
     history = History(LEASE)
-    with Cluster(fake_clocks="abc", policy=POLICY, lease=LEASE, checkpoint_interval=6) as cluster:
+    with Cluster(fake_clocks="abc", policy=POLICY, lease=LEASE, checkpoint_interval=8) as cluster:
         try:
             record(cluster, history, rounds, seed)
         finally:

@@ -15,8 +15,8 @@ from tests.cluster.chaos.clients import McpWorkspace, Sandbox, SdkWorkspace
 from tests.cluster.chaos.history import Line, Request, Workspace
 
 USERS = ("user-1", "user-2", "user-3")
-_PAUSE = 0.25  # between one workspace's requests
-_IMPATIENCE = 0.7  # until the next is sent beside one that hangs
+_PAUSE = 0.4  # between one workspace's requests
+_IMPATIENCE = 1.5  # until the next is sent beside one that hangs
 _DIRECT = 0.2  # the share that skips HAProxy, which would keep them from a host that is cut off
 
 
@@ -56,6 +56,13 @@ class Traffic:
     def do_chores(self):
         for workspace, chore in self._chores.items():
             self._request(workspace, chore, self._cluster.http)
+
+    def owners(self):
+        """Each user's host, by the latest acknowledged write."""
+        writes = (
+            (each.wrote, workspace.user) for workspace, record in self._records.items() for each in record.requests
+        )
+        return {user: self._cluster[line.host] for line, user in sorted(each for each in writes if each[0])}
 
     def unwritten_since(self, moment):
         """The workspaces in which no write that began after it has been acknowledged."""

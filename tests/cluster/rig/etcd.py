@@ -8,7 +8,7 @@ import os
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster.rig.certificates import client_context
-from tests.cluster.rig.process import Process
+from tests.cluster.rig.process import PROMPTLY, Process
 from tests.frontend.http.service import Reply
 
 _PORT = 2379
@@ -20,14 +20,15 @@ class Etcd(Process):
         folder.mkdir(0o700)
         authority.issue(folder, "etcd", machine.address)
         self._tls = client_context(folder, "etcd")
-        # Short leases need prompt answers, and here etcd shares its processors and its disk with every host.
+        # It shares its disk with every host, and nothing here cuts the power.
         command = f"""
-            nice -n -10 etcd --unsafe-no-fsync --data-dir data --logger zap
+            etcd --unsafe-no-fsync --data-dir data --logger zap
             --listen-client-urls {self.url} --advertise-client-urls {self.url}
             --client-cert-auth --trusted-ca-file ca.pem --cert-file etcd.pem --key-file etcd.key
         """
+        command = [*PROMPTLY, *command.split()]
         env = {"PATH": os.defpath, "ETCD_UNSUPPORTED_ARCH": "arm64"}
-        super().__init__(sweeper, machine, sweeper.dir / "etcd.log", command.split(), self._serves, cwd=folder, env=env)
+        super().__init__(sweeper, machine, sweeper.dir / "etcd.log", command, self._serves, cwd=folder, env=env)
 
     def contents(self):
         """Every key and its value, as bytes."""

@@ -10,7 +10,7 @@ from jaild.client import SyncClient
 from tests.cluster.rig.balancer import FRONT_END_PORT
 from tests.cluster.rig.clock import Clock
 from tests.cluster.rig.endpoint import Endpoint
-from tests.cluster.rig.process import Process
+from tests.cluster.rig.process import PROMPTLY, Process
 from tests.support import JAILD, Host
 
 _AGENT_PORT, _AGENT_ACCOUNT = 7443, "jaild-cluster"
@@ -30,7 +30,7 @@ class Member(Host):
         self.clock = Clock(self.dir / "clock") if fake_clock else None
 
         def program(title, arguments, *is_ready):
-            command = [*JAILD, *arguments, "--socket", self.socket]
+            command = [*PROMPTLY, *JAILD, *arguments, "--socket", self.socket]
             command = self.clock.shown_to(command) if self.clock else command
             return Process(sweeper, machine, sweeper.dir / f"{name}-{title}.log", command, *is_ready)
 

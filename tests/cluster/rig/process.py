@@ -7,6 +7,9 @@ from contextlib import suppress
 
 from tests.support import descendants_of, until
 
+# A lease of a few seconds must be renewed on time, though other tests share the machine's processors.
+PROMPTLY = ("nice", "-n", "-10")
+
 
 class Process:
     """`is_ready` is called inside the machine. The log is kept across restarts."""
