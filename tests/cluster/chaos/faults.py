@@ -181,8 +181,17 @@ class Faults:
     def _draining(self, host, asker=None):
         self._round.drains += 1
         with ThreadPoolExecutor(1) as pool:
-            yield pool.submit((asker or host).cli, "cluster", "drain", host.name)
+            yield pool.submit(self._drain, host, asker or host)
         self._await("a drained host to join", lambda: (done := host.cli("cluster", "join")).returncode and done.stderr)
+
+    def _drain(self, host, asker):
+        """A starved machine can cost a host its lease, and the refusal then says to retry."""
+        done = asker.cli("cluster", "drain", host.name)
+        if done.returncode and "lease" in done.stderr and not self._round.failed:
+            self._round.name += ", asked twice"
+            time.sleep(self._lease)
+            return asker.cli("cluster", "drain", host.name)
+        return done
 
     def _expect(self, done, code, words=""):
         if not (is_met := done.returncode == code and words in done.stderr):

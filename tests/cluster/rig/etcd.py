@@ -8,7 +8,7 @@ import os
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster.rig.certificates import client_context
-from tests.cluster.rig.process import PROMPTLY, Process
+from tests.cluster.rig.process import Process
 from tests.frontend.http.service import Reply
 
 _PORT = 2379
@@ -26,9 +26,10 @@ class Etcd(Process):
             --listen-client-urls {self.url} --advertise-client-urls {self.url}
             --client-cert-auth --trusted-ca-file ca.pem --cert-file etcd.pem --key-file etcd.key
         """
-        command = [*PROMPTLY, *command.split()]
         env = {"PATH": os.defpath, "ETCD_UNSUPPORTED_ARCH": "arm64"}
-        super().__init__(sweeper, machine, sweeper.dir / "etcd.log", command, self._serves, cwd=folder, env=env)
+        super().__init__(
+            sweeper, machine, sweeper.dir / "etcd.log", command.split(), self._serves, nice=-10, cwd=folder, env=env
+        )
 
     def contents(self):
         """Every key and its value, as bytes."""

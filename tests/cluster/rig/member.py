@@ -10,7 +10,7 @@ from jaild.client import SyncClient
 from tests.cluster.rig.balancer import FRONT_END_PORT
 from tests.cluster.rig.clock import Clock
 from tests.cluster.rig.endpoint import Endpoint
-from tests.cluster.rig.process import PROMPTLY, Process
+from tests.cluster.rig.process import Process
 from tests.support import JAILD, Host
 
 _AGENT_PORT, _AGENT_ACCOUNT = 7443, "jaild-cluster"
@@ -29,15 +29,15 @@ class Member(Host):
         self.name, self.machine, self.http = name, machine, Endpoint(FRONT_END_PORT, machine)
         self.clock = Clock(self.dir / "clock") if fake_clock else None
 
-        def program(title, arguments, *is_ready):
-            command = [*PROMPTLY, *JAILD, *arguments, "--socket", self.socket]
+        def program(title, arguments, *is_ready, nice=0):
+            command = [*JAILD, *arguments, "--socket", self.socket]
             command = self.clock.shown_to(command) if self.clock else command
-            return Process(sweeper, machine, sweeper.dir / f"{name}-{title}.log", command, *is_ready)
+            return Process(sweeper, machine, sweeper.dir / f"{name}-{title}.log", command, *is_ready, nice=nice)
 
         serve = ["serve", "--config", self.config, "--state-dir", self.state]
         mcp = ["mcp", "--transport", "http", "--bind", f"0.0.0.0:{FRONT_END_PORT}", "--allow-execution", "--e2b"]
-        self.supervisor = program("supervisor", serve, self._accepting)
-        self.agent = program("agent", ["cluster", "agent"])
+        self.supervisor = program("supervisor", serve, self._accepting, nice=-10)
+        self.agent = program("agent", ["cluster", "agent"], nice=-5)
         self.front_end = program("front-end", [*mcp, *flags], lambda: self.http.request("GET", "/healthz"))
         self.processes, self.log = (self.supervisor, self.agent, self.front_end), self.supervisor.log
 

@@ -4,19 +4,21 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from tests.support import descendants_of, until
 
-# A lease of a few seconds must be renewed on time, though other tests share the machine's processors.
-PROMPTLY = ("nice", "-n", "-10")
-
 
 class Process:
-    """`is_ready` is called inside the machine. The log is kept across restarts."""
+    """`is_ready` is called inside the machine. The log is kept across restarts.
 
-    def __init__(self, sweeper, machine, log, command, is_ready=lambda: True, **options):
+    `nice` is for those that must renew a lease of a few seconds on time, while other tests share the processors.
+    """
+
+    def __init__(self, sweeper, machine, log, command, is_ready=lambda: True, nice=0, **options):
         self.machine, self.log, self.command = machine, log, command
         self._sweeper, self._is_ready, self._options, self._child = sweeper, is_ready, options, None
+        self._nice = nice
 
     @property
     def pid(self):
@@ -39,6 +41,9 @@ class Process:
                 self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **self._options
             )
         self._sweeper.watch(self.pid)
+        os.setpriority(os.PRIO_PROCESS, self.pid, self._nice)
+        with suppress(FileNotFoundError):  # most kernels share the processors among sessions first
+            Path(f"/proc/{self.pid}/autogroup").write_text(str(self._nice))
 
     def wait_until_ready(self):
         until(self._answers, self.log.stem, 90)
