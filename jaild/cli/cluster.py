@@ -18,7 +18,6 @@ from jaild.cli._common import harmless, json_option, print_json, print_table, sh
 from jaild.cluster.operator import Operator
 from jaild.errors import JaildError
 
-_START_SECONDS = 60
 _host_argument = click.argument("host", required=False)
 
 
@@ -55,30 +54,18 @@ async def join(operator: Operator, set_aside: bool) -> None:
         )
     ).returncode:
         sys.exit(status)
-    if started := cluster_unit.serves(operator.socket):
+    if cluster_unit.serves(operator.socket):
         cluster_unit.start()
-    with trio.move_on_after(_START_SECONDS if started else 2):
+        if not await cluster_unit.attaches(operator):
+            words = cluster_unit.last_words()
+            raise JaildError("unavailable", f"The host has joined, but its agent did not start.{words}")
+    with trio.move_on_after(2):  # for one that was started by hand
         while not (await operator.standing()).attached:
             await trio.sleep(0.1)
-    if (await operator.standing()).attached:
-        await _until_serving(operator)
-    elif started:
-        raise JaildError("unavailable", f"The host has joined, but its agent did not start.{cluster_unit.last_words()}")
-    else:
+    if not (await operator.standing()).attached:
         click.echo("Now run `jaild cluster agent`, under your process manager. Until then this host serves no user.")
-
-
-async def _until_serving(operator: Operator) -> None:
-    problem = ""
-    with trio.move_on_after(_START_SECONDS):
-        while True:
-            status = await operator.status()
-            own = next(each for each in status.hosts if each.name == status.host)
-            if own.state == "serving":
-                return
-            problem = own.problem
-            await trio.sleep(0.1)
-    raise JaildError("unavailable", f"The host has joined, but does not serve yet. {problem}")
+    elif (problem := await cluster_unit.why_not_serving(operator)) is not None:
+        raise JaildError("unavailable", f"The host has joined, but does not serve yet. {problem}")
 
 
 @command.command(hidden=True)

@@ -11,10 +11,11 @@ import trio
 
 from jaild import locations
 from jaild.admin.doctor.cures import diagnose
-from jaild.admin.install import access, files, host, http, layout, release, takeover
+from jaild.admin.install import access, cluster_unit, files, host, http, layout, release, takeover
 from jaild.admin.install.changes import Changes
 from jaild.admin.install.snapshot import IndexSnapshot
 from jaild.client import Client
+from jaild.cluster.operator import Operator
 from jaild.errors import JaildError
 from jaild.policy.config import load_config
 from jaild.protocol.identity import OWN_TENANTS
@@ -59,7 +60,7 @@ def install(
         except BaseException as error:
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)
-            log = host.last_words(layout.SERVICE, started) + host.last_words(layout.HTTP, started)
+            log = "".join(host.last_words(unit, started) for unit in (layout.SERVICE, layout.CLUSTER, layout.HTTP))
             outcome = "The previous install is still in place." if upgrade else "Nothing was installed."
             try:
                 _roll_back(changes, before, index)
@@ -84,6 +85,8 @@ def _start(changes: Changes, before: _Units, with_http: bool) -> None:
         new_socket=layout.UNIT_DIRECTORY / layout.SOCKET in changes,
     )
     trio.run(_run_a_jail)
+    if layout.CLUSTER in before.running:
+        trio.run(_wait_for_the_agent)
     if with_http or layout.HTTP in before.running:
         host.systemctl("restart", layout.HTTP)
         http.wait_until_listening()
@@ -116,6 +119,17 @@ async def _run_a_jail() -> None:
         raise JaildError(
             "sandbox_error", f"The new service's first jail ended as {result.status}: {result.stderr.text}"
         )
+
+
+async def _wait_for_the_agent() -> None:
+    """An agent that does not start is the release's fault, but a lease that does not come may be etcd's."""
+    async with Operator(locations.SOCKET) as operator:
+        if not (await operator.standing()).id:
+            return
+        if not await cluster_unit.attaches(operator):
+            raise JaildError("unavailable", f"The new {layout.CLUSTER} did not start.")
+        if (problem := await cluster_unit.why_not_serving(operator)) is not None:
+            host.say(f"the cluster agent runs, but this host does not serve yet. {problem}")
 
 
 def _roll_back(changes: Changes, before: _Units, index: IndexSnapshot | None) -> None:

@@ -12,6 +12,11 @@ def uninstall() -> bool:
     with host.exclusively("uninstall"):
         units = [unit for unit in layout.UNITS if (layout.UNIT_DIRECTORY / unit).exists()]
         found = bool(units) or layout.RELEASES.exists()
+        if layout.CLUSTER in units and host.is_enabled(layout.CLUSTER):
+            host.say(
+                "this host is still in a cluster, for which it has now failed. Give it up with "
+                "`jaild cluster leave NAME` on another, or install again and run `jaild cluster join`"
+            )
         for unit in units:
             host.systemctl("disable", "--no-reload", unit)
             host.systemctl("stop", unit)
