@@ -1,4 +1,4 @@
-"""One VM for the whole suite. Each test puts back what it takes away, so they pass in any order."""
+"""One VM for the whole suite. Each test, or test_cluster.py as a whole, puts back what it takes away."""
 
 import os
 import tempfile

@@ -24,6 +24,7 @@ def until(condition: Callable[[], Any], what: str, seconds: float = PATIENCE) ->
 
 class Machine:
     def __init__(self, config: str, scratch: Path) -> None:
+        self.config = config
         self.ssh = ["ssh", "-F", config, "-o", f"ControlPath={scratch}/ssh", "-o", "ConnectTimeout=30"]
         self.ssh += ["-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=6"]
         self._sudo: list[str] = []
