@@ -38,7 +38,7 @@ def test_a_misspelt_setting_would_be_found(tmp_path: Path) -> None:
     assert verify(tmp_path, "ProtectSistem=strict\n").returncode
 
 
-@pytest.mark.parametrize(("unit", "tenths"), [(layout.SERVICE, 55), (layout.HTTP, 15)])
+@pytest.mark.parametrize(("unit", "tenths"), [(layout.SERVICE, 55), (layout.HTTP, 15), (layout.CLUSTER, 15)])
 def test_a_service_is_no_more_exposed_than_its_job_demands(unit: str, tenths: int) -> None:
     done = run("systemd-analyze", "security", "--offline=true", f"--threshold={tenths}", UNITS / unit)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -74,7 +74,7 @@ def test_sysusers_makes_the_accounts_and_lets_them_connect(tmp_path: Path) -> No
     (tmp_path / "etc").mkdir()
     run("systemd-sysusers", f"--root={tmp_path}", UNITS / "jaild.sysusers", check=True)
     groups = dict(line.split(":")[::3] for line in (tmp_path / "etc/group").read_text().splitlines())
-    assert set(groups[accounts.GROUP].split(",")) == {accounts.FRONT_END, accounts.HTTP}
+    assert set(groups[accounts.GROUP].split(",")) == {accounts.FRONT_END, accounts.HTTP, accounts.CLUSTER}
     assert all(line.endswith("nologin") for line in (tmp_path / "etc/passwd").read_text().splitlines())
 
 
