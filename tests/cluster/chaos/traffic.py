@@ -8,9 +8,7 @@ import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 
-from jaild.errors import JaildError
 from tests.cluster.chaos.clients import McpWorkspace, Sandbox, SdkWorkspace
 from tests.cluster.chaos.history import Line, Request, Workspace
 
@@ -74,13 +72,14 @@ class Traffic:
 
     def collect(self):
         """Reads each workspace's final log, and that of every copy that was kept aside."""
-        aside = self._cluster.status()["aside"]
+        aside = {each["kept_as"] for each in self._cluster.status()["aside"]}
         with self._cluster["a"].sync_client() as root:
+            copies = [each for each in root.workspaces() if each.tenant in aside]
             for workspace, record in self._records.items():
                 record.final = _exported(root, workspace)
-                for tenant in {each["kept_as"] for each in aside if each["user"] == workspace.user}:
-                    with suppress(JaildError):  # the checker says whether it should have been there
-                        record.aside.append(_exported(root.with_tenant(tenant), workspace))
+                for copy in copies:  # a sandbox's gets a suffix, which frees its name
+                    if (copy.user, copy.name.partition(".")[0]) == (workspace.user, workspace.name):
+                        record.aside.append(_exported(root.with_tenant(copy.tenant), copy))
 
     def _drive(self, workspace):
         chance = random.Random(f"{self._seed} {list(self._habits).index(workspace)}")
