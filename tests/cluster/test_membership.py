@@ -55,7 +55,7 @@ def test_hosts_join_with_their_users_and_tokens_and_the_last_to_leave_has_them_a
         a.http.post(token, "list_files").refused(401)
         assert "keeps every user" in b.succeed("cluster", "leave")
         until(lambda: not on_b.identify().clustered, "the host to be on its own")
-        assert cluster.etcd.contents() == {}
+        assert not any(cluster.etcd.contents().values())  # a change that was on its way may leave its empty mark
         cluster.etcd.stop()
         b.http.call(token, "read_file", filepath="file").has(content="alice's")
         assert exported(b, "bob", "file") == b"bob's"

@@ -80,6 +80,7 @@ class Lease:
         """Stops renewing and watching. What is left of the lease still holds."""
         self._keeping.cancel()
         await self._resigned.wait()
+        self._ledger.cast_doubt("This host is leaving its cluster.")
 
     async def _keep(self, live: Live, catch_up: Chore, follow: Chore) -> None:
         pause: float = _RETRY_SECONDS
