@@ -19,7 +19,9 @@ class Endpoint(Service):
 
     def connect(self):
         with self.machine.inside() if self.machine else nullcontext():
-            return socket.create_connection(("127.0.0.1", self.port), self.timeout)
+            connection = socket.create_connection(("127.0.0.1", self.port), self.timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each body would wait 40 ms for an ACK
+        return connection
 
     def begin(self, method, target, headers=None, body=None):
         """Only the path and query of `target` count."""
