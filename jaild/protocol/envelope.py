@@ -52,3 +52,7 @@ class Reply(Struct, tag=True):
 class Refusal(Struct, tag=True):
     code: Code
     message: str
+
+
+def is_root(peer: Peer, request: Request) -> bool:
+    return peer.uid == 0 and request.token is None and request.oauth_user is None

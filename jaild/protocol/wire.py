@@ -7,6 +7,12 @@ import socket
 from jaild.protocol import framing
 
 
+def hung_up(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLRDHUP)
+    return bool(poll.poll(0))
+
+
 class Wire:
     """Both directions are buffered, so a cancelled call never leaves half a frame. A lost peer is EOFError."""
 
@@ -56,9 +62,7 @@ class Wire:
         return bytes(self._incoming)
 
     def hung_up(self) -> bool:
-        poll = select.poll()
-        poll.register(self.socket, select.POLLRDHUP)
-        return bool(poll.poll(0))
+        return hung_up(self.socket.fileno())
 
     def close(self) -> None:
         self.socket.close()

@@ -1,7 +1,6 @@
 """Messages in frames, over a Unix socket, over TLS, or within this process. A lost peer is EOFError."""
 
 import math
-import select
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Sequence
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import trio
 
-from jaild.protocol import framing
+from jaild.protocol import framing, wire
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Chunk
 
@@ -86,9 +85,7 @@ class TlsLink(Link):
         return framing.decode(body, decoder)
 
     def hung_up(self) -> bool:
-        poll = select.poll()
-        poll.register(self._socket, select.POLLRDHUP)
-        return bool(poll.poll(0))
+        return wire.hung_up(self._socket.fileno())
 
     def close(self) -> None:
         self._socket.close()

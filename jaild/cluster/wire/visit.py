@@ -61,7 +61,7 @@ class Visit:
 
     @property
     def is_root(self) -> bool:
-        return self.peer.uid == 0 and self.request.token is None and self.request.oauth_user is None
+        return envelope.is_root(self.peer, self.request)
 
     def require_root(self) -> None:
         if not self.is_root:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from jaild import accounts
 from jaild.errors import JaildError
-from jaild.protocol.envelope import Peer, Request
+from jaild.protocol.envelope import Peer, Request, is_root
 from jaild.protocol.identity import DEFAULT_USER, OAUTH_TENANTS, Who, check_name
 from jaild.protocol.operations import UserOperation
 from jaild.supervisor.storage.index import Index, Sandbox, no_sandbox
@@ -36,10 +36,6 @@ class Caller:
 
     def sees(self, who: Who) -> bool:
         return self.every_tenant or (who.tenant == self.tenant and self.pinned in (None, who.user))
-
-
-def is_root(peer: Peer, request: Request) -> bool:
-    return peer.uid == 0 and request.token is None and request.oauth_user is None
 
 
 def identify(peer: Peer, request: Request, index: Index) -> Caller:

@@ -110,8 +110,7 @@ class Membership:
                     self._until = 0
                     for scope in self._leased:
                         scope.cancel()
-                    async with self._sessions.paused():
-                        await self._sessions.stop_all("was stopped because this host lost its lease from etcd.")
+                    await self._sessions.interrupt("was stopped because this host lost its lease from etcd.")
 
     async def if_settled(self, chore: Callable[[], Awaitable[None]]) -> None:
         """For a chore that would harm this host's copy of a user who is on another by now."""

@@ -10,9 +10,9 @@ from jaild.protocol import cluster as many
 from jaild.protocol import framing
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
-from jaild.protocol.envelope import Peer, Request
+from jaild.protocol.envelope import Peer, Request, is_root
 from jaild.protocol.identity import NOBODY, OWN_TENANTS, Who
-from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify, is_root
+from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers import (
     backups,

@@ -178,6 +178,11 @@ class Sessions:
         self._closed = True
         await self.stop_all(cause)
 
+    async def interrupt(self, cause: str, who: Who | None = None) -> None:
+        """As `stop_all`, with new calls held back meanwhile."""
+        async with self.paused(who):
+            await self.stop_all(cause, who)
+
     async def stop_all(self, cause: str = _BY_THE_OPERATOR, who: Who | None = None) -> None:
         """Returns once nothing is left of what `who` has, or of what anyone has."""
         dismissed = [self._dismiss_soon(each, cause) for each in list(self.stateless) if who in (None, each)]

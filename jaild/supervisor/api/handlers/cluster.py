@@ -10,7 +10,7 @@ from jaild.protocol.cluster import Access, Holding, Standing
 from jaild.protocol.identity import Who, check_name
 from jaild.protocol.results import SavedWorkspace
 from jaild.supervisor.api.call import Call, Service
-from jaild.supervisor.api.handlers import restore
+from jaild.supervisor.api.handlers import restore, users
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.images import explained
 from jaild.supervisor.storage.index import Workspace
@@ -49,11 +49,9 @@ async def get_access(call: Call, operation: op.GetAccess) -> Access:
 
 
 async def set_access(call: Call, operation: op.SetAccess) -> None:
-    sessions = call.service.sessions
     with trio.CancelScope(shield=True):
         for who in await call.service.index.access.replace_all(operation.access):
-            async with sessions.paused(who):
-                await sessions.stop_all("was stopped because the operator disabled this user.", who)
+            await call.service.sessions.interrupt(users.DISABLED, who)
 
 
 async def list_holdings(call: Call, operation: op.ListHoldings) -> list[Holding]:
@@ -86,9 +84,7 @@ def _stamp(service: Service, image: int) -> str:
 
 
 async def stop_user(call: Call, operation: op.StopUser) -> None:
-    who, sessions = call.caller.who(operation), call.service.sessions
-    async with sessions.paused(who):
-        await sessions.stop_all(operation.cause, who)
+    await call.service.sessions.interrupt(operation.cause, call.caller.who(operation))
 
 
 async def adopt_user(call: Call, operation: op.AdoptUser) -> None:

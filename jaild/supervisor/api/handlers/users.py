@@ -6,13 +6,14 @@ from jaild.protocol.operations import DisableUser, EnableUser, PurgeUser
 from jaild.supervisor.api.call import Call
 from jaild.supervisor.storage.discarded import delete_discarded
 
+DISABLED = "was stopped because the operator disabled this user."
+
 
 async def disable(call: Call, operation: DisableUser) -> None:
     who = call.caller.who(operation)
     with call.trail.audited("user_disable", who), trio.CancelScope(shield=True):
         await call.service.index.access.disable(who)
-        async with call.service.sessions.paused(who):
-            await call.service.sessions.stop_all("was stopped because the operator disabled this user.", who)
+        await call.service.sessions.interrupt(DISABLED, who)
 
 
 async def enable(call: Call, operation: EnableUser) -> None:
