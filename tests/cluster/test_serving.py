@@ -26,9 +26,9 @@ from tests.support import new_user, pids_of, unique_sleep, until
 
 ACCOUNT = 64103  # a uid with no name
 SERVER = """
-import socket, struct
+import os, socket, struct
 listener = socket.create_server(("127.0.0.1", 8000))
-print("ready", flush=True)
+os.write(1, b"ready\\n")  # in one piece, which print does not promise
 while True:
     with listener.accept()[0] as connection:
         data = connection.makefile("rb").read()
