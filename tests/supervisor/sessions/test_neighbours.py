@@ -26,21 +26,24 @@ def killed(mcp, user, jobs):
 
 
 def test_the_cpu_is_shared_by_user_and_not_by_jail(host):
-    def used():
-        return {user: sum(each.cpu_ms for each in client.jails() if each.user == user) for user in jobs}
+    """On one core, since with more the shares depend on where the kernel puts each process. By jail, it is 0.25."""
 
-    cores = max(2, len(os.sched_getaffinity(0)))
+    def used():
+        jails = client.jails()
+        return {user: sum(each.cpu_ms for each in jails if each.user == user) for user in jobs}
+
+    core = min(os.sched_getaffinity(0))
     jobs = {"many": 8, "few": 2}
     with Blocking(host, tenant="cpu") as client:
         for user, count in jobs.items():
             for _ in range(count):
-                client.start_job(f"for _ in $(seq {cores // 2}); do ({SPIN}) & done; wait", user=user)
+                client.start_job(f"taskset -c {core} bash -c '{SPIN}'", user=user)
         before = used()
         until(lambda: used()["many"] > before["many"] + 1500, "the CPU to be used")
         after = used()
         for user in jobs:
             client.stop_session(user=user)
-    assert after["few"] - before["few"] > 0.55 * (after["many"] - before["many"])
+    assert after["few"] - before["few"] > 0.75 * (after["many"] - before["many"])
 
 
 @pytest.fixture(scope="module")
