@@ -28,8 +28,10 @@ NEWS = msgspec.msgpack.Decoder(many.Handed | many.Ended | envelope.Refusal)
 CLOCK_WRITER = b"""exec python3 -c "
 import os, time
 file = os.open('clock', os.O_WRONLY | os.O_CREAT)
+write = lambda: os.pwrite(file, b'%20d' % time.time_ns(), 0)
+write()
 print(flush=True)
-while True: os.pwrite(file, b'%20d' % time.time_ns(), 0)"
+while True: write()"
 """
 
 
@@ -139,9 +141,9 @@ def test_a_stamp_changes_with_each_kind_of_write_and_rests_otherwise(agent, name
 def test_a_stamp_does_not_rest_before_a_cancelled_calls_last_write(member, agent, name):
     with introduced(member) as sock:
         begin(sock, op.Run(user=name, code=CLOCK_WRITER, stream=True)).receive(msgspec.msgpack.Decoder(envelope.Chunk))
-    first_seen, deadline = {}, time.monotonic() + 0.3
-    while time.monotonic() < deadline:
-        first_seen.setdefault(stamp_of(agent, name), time.time_ns())
-    at_rest = first_seen.get(stamp_of(agent, name), time.time_ns())
+    stamp, at_rest = stamp_of(agent, name), time.time_ns()
+    while time.time_ns() < at_rest + 0.3e9:
+        if (newer := stamp_of(agent, name)) != stamp:
+            stamp, at_rest = newer, time.time_ns()
     clock = msgspec.msgpack.decode(agent(op.ReadFiles(user=name, request=files.ReadFile("clock"))))["data"]
     assert int(clock) < at_rest
