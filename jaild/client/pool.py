@@ -19,6 +19,10 @@ Sender = tuple[str | None, str | None]  # a token or a tenant, and a user
 _MAX_IDLE = 16
 _LARGE = 64 << 10
 _UNREAD = "The supervisor stopped before it read this call, and nothing ran. Retry in a few seconds."
+STOPPED = (
+    "The supervisor stopped during this call, which may or may not have taken effect. Workspace files are kept: check "
+    "them, then call again."
+)
 
 
 class Pool:
@@ -65,11 +69,7 @@ class Pool:
             # A Unix socket is reset only if its peer left something unread.
             if not sent or (source is None and isinstance(error.__cause__, ConnectionResetError)):
                 raise JaildError("unavailable", _UNREAD) from None
-            raise JaildError(
-                "sandbox_error",
-                "The supervisor stopped during this call, which may or may not have taken effect. Workspace files "
-                "are kept: check them, then call again.",
-            ) from None
+            raise JaildError("sandbox_error", STOPPED) from None
         finally:
             if reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append(connection)

@@ -1,10 +1,15 @@
 """Between a client and the supervisor: one Request at a time, Chunks either way, then one Reply or Refusal."""
 
-from msgspec import Raw, Struct
+from typing import TypeVar
 
-from jaild.errors import Code
+from msgspec import Raw, Struct
+from msgspec.msgpack import Decoder
+
+from jaild.errors import Code, JaildError
+from jaild.protocol import framing
 
 VERSION = 1
+T = TypeVar("T")
 
 
 class Peer(Struct, frozen=True, tag=True):
@@ -52,6 +57,25 @@ class Reply(Struct, tag=True):
 class Refusal(Struct, tag=True):
     code: Code
     message: str
+
+
+class _Tag(Struct):
+    type: str
+
+
+_TAG = Decoder(_Tag)
+
+
+def name_of(request: Request) -> str:
+    """The operation's, which need not be one that exists."""
+    return operation_of(request, _TAG).type[:40]
+
+
+def operation_of(request: Request, decoder: Decoder[T]) -> T:
+    try:
+        return framing.decode(request.operation, decoder)
+    except framing.ProtocolError as error:
+        raise JaildError("invalid_argument", f"The request is not valid: {error}. Correct it and call again.") from None
 
 
 def is_root(peer: Peer, request: Request) -> bool:

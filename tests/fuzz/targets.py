@@ -44,7 +44,7 @@ def socket_frames(data):
     for body, caller in itertools.product((data, *_frames(data)), _CALLERS):
         with suppress(framing.ProtocolError, JaildError):
             if isinstance(request := framing.decode(body, server.MESSAGE), envelope.Request):
-                operation = table.decode(table.name_of(request), request, caller)
+                operation = table.decode(envelope.name_of(request), request, caller)
                 assert caller.root or table.TABLE[type(operation)][0] is Authority.TENANT
                 if isinstance(operation, op.UserOperation):
                     assert os.path.dirname(os.path.normpath(home_of(caller.who(operation).user))) == "/workspaces"

@@ -10,6 +10,7 @@ import msgspec
 from jaild.client import loops
 from jaild.client.connection import Connection
 from jaild.client.loops import on_trio  # noqa: F401 (now, since the checkout may be unreadable once root is given up)
+from jaild.client.pool import STOPPED
 from jaild.client.requester import NOTHING
 from jaild.cluster.wire.links import Idle, Link, UnixLink
 from jaild.cluster.wire.relay import Broken, relay
@@ -24,10 +25,6 @@ from jaild.protocol.operations import Operation
 T = TypeVar("T")
 
 _NEWS: msgspec.msgpack.Decoder[Handed | Ended | Refusal] = msgspec.msgpack.Decoder(Handed | Ended | Refusal)
-_STOPPED = (
-    "The supervisor stopped during this call, which may or may not have taken effect. Workspace files are kept: check "
-    "them, then call again."
-)
 
 
 class Attachment:
@@ -56,7 +53,7 @@ class Supervisor:
         try:
             return await relay(visit, link, before_answer)
         except Broken:
-            return Refusal("sandbox_error", _STOPPED)
+            return Refusal("sandbox_error", STOPPED)
         finally:
             self._idle.give_back(visit.peer, link)
 

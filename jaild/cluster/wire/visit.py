@@ -11,7 +11,7 @@ from jaild import accounts
 from jaild.client.requester import decode
 from jaild.cluster.wire.links import Link, OwnLink
 from jaild.errors import JaildError
-from jaild.protocol import envelope, framing
+from jaild.protocol import envelope
 from jaild.protocol.envelope import Notice, Peer, Refusal, Reply, Request
 from jaild.protocol.operations import Operation
 
@@ -20,10 +20,6 @@ Outcome = Reply | Refusal
 BeforeAnswer = Callable[[object], Awaitable[None]]  # is shown the first message, before the client gets it
 
 AGENT = Peer(0, accounts.CLUSTER)
-
-
-class _Tag(msgspec.Struct):
-    type: str
 
 
 @cache
@@ -49,14 +45,10 @@ class Visit:
 
     @cached_property
     def name(self) -> str:
-        return self.read(_Tag).type
+        return envelope.name_of(self.request)
 
     def read(self, kind: type[T]) -> T:
-        try:
-            operation: T = framing.decode(self.request.operation, _decoder(kind))  # type: ignore[arg-type]
-        except framing.ProtocolError as error:
-            problem = f"The request is not valid: {error}. Correct it and call again."
-            raise JaildError("invalid_argument", problem) from None
+        operation: T = envelope.operation_of(self.request, _decoder(kind))  # type: ignore[arg-type]
         return operation
 
     @property

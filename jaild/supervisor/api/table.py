@@ -1,16 +1,15 @@
 """Everything that the supervisor will do for a client, and the authority that each needs."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from jaild.errors import JaildError, quote
 from jaild.protocol import cluster as many
-from jaild.protocol import framing
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
-from jaild.protocol.envelope import Peer, Request, is_root
+from jaild.protocol.envelope import Peer, Request, is_root, name_of, operation_of
 from jaild.protocol.identity import NOBODY, OWN_TENANTS, Who
 from jaild.supervisor.api.authority import Authority, Caller, holder_of, identify
 from jaild.supervisor.api.call import Call, Service
@@ -35,7 +34,6 @@ from jaild.supervisor.audit.trail import Trail
 from jaild.supervisor.base.streams import Stream
 from jaild.supervisor.storage.index import Index
 
-T = TypeVar("T")
 ANYONE, KEY, TENANT, ROOT = Authority.ANYONE, Authority.KEY, Authority.TENANT, Authority.ROOT
 
 TABLE: dict[type[op.Operation], tuple[Authority, Callable[[Call, Any], Awaitable[object]]]] = {
@@ -101,13 +99,6 @@ _UNLEASED = {
     *(op.ExportWorkspace, op.BackUpIndex, op.BackUpImage),
     *(kind for kind, (authority, _) in TABLE.items() if kind.__module__ == many.__name__ and authority is ROOT),
 }
-
-
-class _Tag(msgspec.Struct):
-    type: str
-
-
-_TAG = msgspec.msgpack.Decoder(_Tag)
 _BY_NAME = {kind.__name__: (msgspec.msgpack.Decoder(kind), authority) for kind, (authority, _) in TABLE.items()}
 _UNLEASED_NAMES = {kind.__name__ for kind in TABLE if kind in _UNLEASED}
 _FOR_ANYONE = {name for name, (_, authority) in _BY_NAME.items() if authority in (ANYONE, KEY)}
@@ -141,24 +132,13 @@ def _needs_lease(peer: Peer, request: Request, name: str) -> bool:
     return not (is_root(peer, request) and (own_tenant or name in _UNLEASED_NAMES))
 
 
-def name_of(request: Request) -> str:
-    return _decode(request.operation, _TAG).type[:40]
-
-
 def decode(name: str, request: Request, caller: Caller) -> op.Operation:
     if name not in _BY_NAME:
         raise JaildError("invalid_argument", f"No operation is called {quote(name)}. Use this release's client.")
     decoder, authority = _BY_NAME[name]
     if authority is ROOT and not caller.root:  # before the body is decoded, which for some is costly
         raise JaildError("not_allowed", "Only root may do this. Run the command with sudo.")
-    return _decode(request.operation, decoder)
-
-
-def _decode(encoded: msgspec.Raw, decoder: msgspec.msgpack.Decoder[T]) -> T:
-    try:
-        return framing.decode(encoded, decoder)
-    except framing.ProtocolError as error:
-        raise JaildError("invalid_argument", f"The request is not valid: {error}. Correct it and call again.") from None
+    return operation_of(request, decoder)
 
 
 def _whose(caller: Caller, operation: op.Operation) -> Who:
