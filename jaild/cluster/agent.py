@@ -19,6 +19,7 @@ from jaild.cluster.owning.desk import Desk
 from jaild.cluster.owning.draining import Draining
 from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.owning.news import Newsdesk
+from jaild.cluster.owning.purges import Purges
 from jaild.cluster.owning.turns import Turns
 from jaild.cluster.owning.upkeep import WORKERS, Upkeep
 from jaild.cluster.routing.clients import Clients
@@ -101,9 +102,8 @@ async def _serve(supervisor: Supervisor, standing: Standing, host: str, settings
         upkeep = Upkeep(
             ledger, lease, supervisor, checkpoints, turns, leftovers, departures, settings.checkpoint_interval
         )
-        desk = Desk(
-            ledger, lease, supervisor, checkpoints, access, turns, errands, newsdesk, arrivals, departures, upkeep
-        )
+        purges = Purges(ledger, supervisor, checkpoints, access, turns, upkeep)
+        desk = Desk(ledger, lease, supervisor, turns, errands, newsdesk, arrivals, purges)
         draining = Draining(ledger, lease, errands, leftovers, arrivals, departures)
 
         def has_left() -> None:

@@ -1,8 +1,6 @@
-"""Ends this host's ownership of a user, or all that the cluster has of one."""
+"""Ends this host's ownership of a user."""
 
 from contextlib import suppress
-
-from msgspec.structs import replace
 
 from jaild.cluster.owning import news, placement
 from jaild.cluster.owning.arrivals import take_back
@@ -10,7 +8,7 @@ from jaild.cluster.owning.leftovers import Leftovers
 from jaild.cluster.owning.turns import Turns
 from jaild.cluster.state.codec import Key
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.state.records import Dossier, Leftover, News, Owner, Record, Sandboxes
+from jaild.cluster.state.records import Dossier, News, Owner, Record
 from jaild.cluster.store.checkpoints import Checkpoints
 from jaild.cluster.wire.messages import Declined, Knock, TakeUser
 from jaild.cluster.wire.peers import Peers
@@ -90,25 +88,6 @@ class Departures:
                     failures[target] = JaildError(error.code, f"{ledger.label(target)}: {error.message}")
                 await take_back(ledger, who)
         return []
-
-    async def forget(self, who: Who, fence: int) -> bool:
-        """In the user's turn, before a purge. Returns whether the cluster had anything of the user's."""
-        ledger, name = self._ledger, self._ledger.name_of(who)
-        dossier = await self._checkpoints.dossier_of(who)
-        copies = [key for key, each in ledger.all(Leftover) if each.who == who]
-        await self._checkpoints.publish(
-            who,
-            fence,
-            dossier,
-            Dossier(repositories=dossier.record.repositories),
-            {(News, name): None, (Sandboxes, name): None},
-        )
-        for key in copies:
-            while (entry := ledger.get(Leftover, key)) and entry.record.keep:
-                await ledger.commit(
-                    {(Leftover, key): entry.revision}, {(Leftover, key): replace(entry.record, keep=False)}
-                )
-        return bool(copies or dossier.record.repositories)
 
     async def release_if_empty(self, who: Who) -> None:
         """A user_id that was only ever used with eval_code, or has been purged, keeps no record."""

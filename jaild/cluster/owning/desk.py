@@ -6,20 +6,16 @@ import msgspec
 import trio
 
 from jaild.cluster.base.tasks import Errands
-from jaild.cluster.owning.access import SharedAccess
 from jaild.cluster.owning.arrivals import Arrivals
-from jaild.cluster.owning.departures import Departures
 from jaild.cluster.owning.news import Newsdesk
+from jaild.cluster.owning.purges import Purges
 from jaild.cluster.owning.turns import Turns
-from jaild.cluster.owning.upkeep import Upkeep
 from jaild.cluster.state.lease import Lease
 from jaild.cluster.state.ledger import Ledger
-from jaild.cluster.store.checkpoints import Checkpoints
 from jaild.cluster.wire.messages import Advice, Declined
 from jaild.cluster.wire.peers import Arrive
 from jaild.cluster.wire.supervisor import Supervisor
-from jaild.cluster.wire.visit import Outcome, Visit, reply
-from jaild.errors import JaildError
+from jaild.cluster.wire.visit import Outcome, Visit
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
 from jaild.protocol.envelope import Notice, Refusal
@@ -46,18 +42,14 @@ class Desk:
         ledger: Ledger,
         lease: Lease,
         supervisor: Supervisor,
-        checkpoints: Checkpoints,
-        access: SharedAccess,
         turns: Turns,
         errands: Errands,
         newsdesk: Newsdesk,
         arrivals: Arrivals,
-        departures: Departures,
-        upkeep: Upkeep,
+        purges: Purges,
     ) -> None:
-        self._ledger, self._lease, self._supervisor, self._checkpoints = ledger, lease, supervisor, checkpoints
-        self._access, self._turns, self._errands, self._newsdesk = access, turns, errands, newsdesk
-        self._arrivals, self._departures, self._upkeep = arrivals, departures, upkeep
+        self._ledger, self._lease, self._supervisor, self._turns = ledger, lease, supervisor, turns
+        self._errands, self._newsdesk, self._arrivals, self._purges = errands, newsdesk, arrivals, purges
 
     async def serve(self, who: Who, restore: bool, arrive: Arrive) -> Outcome:
         """Declines before `arrive`, unless this host is the owner or can become it."""
@@ -68,7 +60,7 @@ class Desk:
                 only_waits()
             if visit.name != op.PurgeUser.__name__:
                 return await self._serve(who, visit)
-        return await self._purge(who, visit)
+        return await self._purges.purge(who, visit)
 
     async def _admit(self, who: Who, restore: bool) -> None:
         ledger, brought = self._ledger, False
@@ -109,23 +101,6 @@ class Desk:
                 self._newsdesk.mark_told(who, workspace, items)
 
         return await self._supervisor.serve(visit, tell)
-
-    async def _purge(self, who: Who, visit: Visit) -> Outcome:
-        """The checkpoints are disowned first, so that a fail-over meanwhile cannot bring the files back."""
-        visit.require_root()
-        async with self._turns.turn(who):
-            if (fence := self._ledger.fence_of(who)) is None:
-                raise JaildError("unavailable", "This user has just moved, and was not purged. Try again.")
-            try:
-                was_known = await self._departures.forget(who, fence)
-                outcome = await self._access.change(partial(self._supervisor.serve, visit.instead()))
-                try:
-                    await self._checkpoints.save(who, fence)
-                except JaildError as error:
-                    await visit.remark(f"The user is purged, but not all of their checkpoints are deleted yet. {error}")
-            finally:
-                self._upkeep.save_soon(who)
-        return reply() if was_known and isinstance(outcome, Refusal) and outcome.code == "not_found" else outcome
 
 
 def _workspace_of(visit: Visit) -> str | None:
