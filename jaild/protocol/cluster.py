@@ -94,7 +94,7 @@ class StopUser(UserOperation, kw_only=True):
 
 
 class AdoptUser(UserOperation, kw_only=True):
-    """-> None. As Restore, for one user who has nothing here."""
+    """-> None. As Restore, for one user who has nothing here. `invalid_argument` means that what came is damaged."""
 
     workspaces: list[SavedWorkspace]
 

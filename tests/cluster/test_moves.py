@@ -321,6 +321,24 @@ def test_old_checkpoints_are_pruned(cluster, root, user):
 
 
 @pytest.mark.long
+def test_an_owner_whose_pruning_misses_a_pack_makes_a_whole_checkpoint_again(cluster, root, user):
+    a, b = cluster
+    root.write_file("first", first := os.urandom(6 << 20), user=user)
+    checkpointed(b, user)
+    sizes = cluster.store.objects()
+    cluster.store.delete(lost := max(stored(cluster, user, "data"), key=sizes.get))
+    for number in range(3):  # the fourth checkpoint prunes
+        root.write_file("later", str(number), user=user)
+        checkpointed(b, user)
+    repository = lost.partition("/data/")[0]
+    until(lambda: any(repository not in key for key in stored(cluster, user, "snapshots")), "a new repository", 90)
+    until(lambda: not status_of(a).hosts[0].unsaved)
+    with dead(cluster, a):
+        b.http.call(cluster.token(user), "read_file", filepath="later").has(content="2")
+        assert exported(b, user, "first") == first
+
+
+@pytest.mark.long
 def test_a_lock_that_a_killed_restic_left_stops_no_checkpoint(cluster, root, user):
     root.write_file("file", os.urandom(1 << 20), user=user)
     checkpointed(cluster["b"], user)

@@ -131,8 +131,11 @@ class Ledger:
     async def catch_up(self) -> None:
         await self.commit({}, {})
 
-    async def commit(self, revisions: Mapping[Key, int], changes: Mapping[Key, Record | None]) -> bool:
-        """All of the changes, if each key is still at its revision. Either way, the copy then shows the outcome."""
+    async def commit(self, revisions: Mapping[Key, int], changes: Mapping[Key, Record | None]) -> int | None:
+        """All of the changes, if each key is still at its revision, and then returns their new one.
+
+        Either way, the copy then shows the outcome.
+        """
         await self.settled()
         codec, tick, barrier = self._codec, {self._codec.tick: b""}, self._barrier
         expected = {codec.key(*key): each for key, each in revisions.items()} | {codec.key(Live, self.host): barrier}
@@ -151,4 +154,4 @@ class Ledger:
                 raise JaildError("unavailable", f"{reason} {RESUMES}") from None
             raise
         self._changing -= changes.keys()
-        return done
+        return revision if done else None

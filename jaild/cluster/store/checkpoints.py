@@ -51,11 +51,9 @@ class Checkpoints:
     ) -> Entry[Dossier]:
         name = self._ledger.name_of(who)
         expected: dict[Key, int] = {(Owner, name): fence, (Dossier, name): old.revision}
-        if not await self._ledger.commit(expected, {(Dossier, name): new, **more}):
+        if not (revision := await self._ledger.commit(expected, {(Dossier, name): new, **more})):
             raise JaildError("unavailable", "This user's records in etcd changed meanwhile. Try again.")
-        if (stored := await self.dossier_of(who)).record != new:
-            raise JaildError("unavailable", "Another host has taken this user over. Try again.")
-        return stored
+        return Entry(new, revision)
 
     async def save(self, who: Who, fence: int, *, prune: bool = True) -> dict[str, str]:
         """Unless nothing has changed. Returns the stamps that the newest checkpoint stands for."""
@@ -165,6 +163,6 @@ class Checkpoints:
             async with self._loading, alongside(join) as nursery:
                 await self._supervisor.tell(operation, who.tenant, OwnLink(source=source))
         except JaildError as error:
-            if error.code == "invalid_argument" and "is damaged" in error.message:
-                raise Damaged("unavailable", "An image in the checkpoint store does not match its checksum.") from None
+            if error.code == "invalid_argument":
+                raise Damaged.because(error.message) from None
             raise

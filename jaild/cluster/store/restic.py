@@ -1,14 +1,14 @@
 """Runs restic. A repository has one writer, who keeps its own turns, so any lock that it finds there is stale."""
 
+import hashlib
 import math
 import os
-import re
 import secrets
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Self, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
@@ -18,6 +18,7 @@ from trio.lowlevel import FdStream
 
 from jaild.cluster.base.credentials import Credentials
 from jaild.cluster.base.tasks import alongside
+from jaild.cluster.store import complaints
 from jaild.errors import JaildError, quote
 
 T = TypeVar("T")
@@ -29,17 +30,12 @@ _PROBE_SECONDS = 4
 _STALL_SECONDS = 300
 _LONGEST_SECONDS = 3600
 _PASSED_ON = ("PATH", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
-# restic has one exit code for every failure. Only these mean that the store answered, with the wrong thing.
-_DAMAGE = re.compile(
-    "ciphertext verification failed|(wrong|invalid) data returned|not found in (repository|index)|no matching ID found"
-    "|specified key does not exist|wrong password or no key found|range is not satisfiable|is damaged"
-    "|file is too short",
-    re.IGNORECASE,
-)
 
 
 class Damaged(JaildError):
-    pass
+    @classmethod
+    def because(cls, evidence: str) -> Self:
+        return cls("unavailable", f"The checkpoint store holds damaged data: {quote(evidence)}.")
 
 
 class _Summary(msgspec.Struct):
@@ -74,7 +70,7 @@ class _Run:
 
     async def listen(self) -> None:
         async for piece in self.stderr:
-            self.said = (self.said + piece)[-4000:]
+            self.said = (self.said + piece)[-16000:]
         self.silent.set()
 
 
@@ -160,10 +156,20 @@ class Restic:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(process.wait)
         if process.returncode or run.patience.cancelled_caught:
-            lines = [line for line in run.said.decode(errors="replace").splitlines() if line.strip()]
-            if damage := next(filter(_DAMAGE.search, lines[-3:]), None):
-                raise Damaged("unavailable", f"The checkpoint store holds damaged data: {quote(damage)}.")
-            raise self._failure(quote(" ".join(lines[-4:]), 400) if lines else "restic made no progress")
+            lines = complaints.last_words(run.said)
+            if damage := complaints.damage_in(lines):
+                raise Damaged.because(damage)
+            if arguments[0] != "cat" and (pack := complaints.short_pack_in(lines)):
+                await self._check_pack(repository, pack)
+            raise self._failure(quote(" ".join(lines), 400) if lines else "restic made no progress")
+
+    async def _check_pack(self, repository: str, start_of_id: str) -> None:
+        """A pack's id is its SHA-256."""
+        for pack in (await self._output(repository, "list", "--no-lock", "packs")).decode().split():
+            if pack.startswith(start_of_id):
+                data = await self._output(repository, "cat", "--no-lock", "pack", pack)
+                if hashlib.sha256(data).hexdigest() != pack:
+                    raise Damaged.because(f"pack {pack} is cut short")
 
     async def _probe(self) -> None:
         """restic would try for many minutes before it said that the store is away."""
