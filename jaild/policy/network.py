@@ -1,5 +1,6 @@
 """The [network] and [sql] tables of a policy. A URL may hold a password, so no error here repeats one."""
 
+import base64
 import ipaddress
 import os
 import re
@@ -133,6 +134,11 @@ class NetworkPolicy(Struct, frozen=True):
             raise ValueError(f"ca_bundle: {error}") from None
         if not found:
             raise ValueError(f"ca_bundle: {quote(self.ca_bundle)} holds no certificate in PEM form")
+        for number, certificate in enumerate(found, 1):
+            try:
+                base64.b64decode("".join(certificate.split("-----")[2].split()), validate=True)
+            except ValueError:
+                raise ValueError(f"ca_bundle: certificate {number} in {quote(self.ca_bundle)} is damaged") from None
         return "\n".join(found) + "\n"
 
     def proxy_server(self) -> Server | None:

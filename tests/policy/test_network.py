@@ -72,6 +72,12 @@ def test_an_unusable_ca_bundle_is_refused(load, tmp_path):
     assert "absolute" in refusal(load, '[network]\nca_bundle = "empty.pem"')
 
 
+@pytest.mark.parametrize("body", ["MIIBa", "AA=AAAAA", "AAA"])
+def test_a_damaged_certificate_in_a_ca_bundle_is_refused_by_its_number(load, tmp_path, body):
+    (tmp_path / "ca.pem").write_text(CERTIFICATE + CERTIFICATE.replace("AAAA", body))
+    assert "certificate 2 in" in refusal(load, f'[network]\nca_bundle = "{tmp_path}/ca.pem"')
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
+from jaild.errors import JaildError
 from jaild.protocol.issuer import ForJava, Issue, Issued
-from jaild.supervisor.base.helper import Helper
+from jaild.supervisor.base.helper import LOST, Helper
 
 T = TypeVar("T")
 
@@ -26,6 +27,10 @@ class Issuer:
 
 async def _ask(request: Issue | ForJava, answer: type[T]) -> T:
     async with aclosing(Helper("jaild.egress.issuer")) as helper:
-        channel = await helper.connect()
-        await channel.send(request)
-        return await channel.receive(msgspec.msgpack.Decoder(answer))
+        try:
+            channel = await helper.connect()
+            await channel.send(request)
+            return await channel.receive(msgspec.msgpack.Decoder(answer))
+        except LOST:
+            problem = "Nothing ran, because the issuer of this policy's certificates failed"
+            raise JaildError("sandbox_error", f"{problem}. Try again; the operator can find why in the log.") from None
