@@ -1,10 +1,12 @@
 """The relay's privilege, its bounds, and what its failures cost."""
 
+import ctypes
 import os
 import signal
 import socket
 import struct
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,8 @@ from jaild.egress.served_jail import MAX_CONNECTIONS
 from jaild.protocol.relay import MAX_NOTES
 from tests.egress import servers
 from tests.egress.conftest import Service
-from tests.support import Host, is_running, until
+from tests.supervisor.helpers import can_refuse_descriptors
+from tests.support import Host, children_of, descendants_of, is_running, pids_of, unique_sleep, until
 
 
 @pytest.fixture
@@ -36,6 +39,32 @@ def test_the_relay_has_no_privilege(service, mcp, echo):
     assert (status["Groups"], status["NoNewPrivs"]) == ([], ["1"])
     assert {int(status[key][0], 16) for key in ("CapEff", "CapPrm", "CapBnd", "CapAmb")} == {0}
     assert (process / "environ").stat().st_uid == 0  # the mark of a process that is not dumpable
+
+
+def sockets_to_supervisor(supervisor, pid):
+    """Copies of the process's Unix sockets that the supervisor made."""
+    pidfd_getfd = partial(ctypes.CDLL(None).syscall, 438, pidfd := os.pidfd_open(pid))
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        if link.is_socket() and (fd := pidfd_getfd(int(link.name), 0)) >= 0:
+            with socket.socket(fileno=fd) as sock:
+                if sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) == supervisor:
+                    yield sock
+    os.close(pidfd)
+
+
+@can_refuse_descriptors
+def test_neither_the_relay_nor_an_init_can_hand_the_supervisor_a_descriptor(service, mcp, echo):
+    mcp.call("start_job", command=f'python3 -c "{echo.round_trip}"; exec {(sleep := unique_sleep())}', wait_for="hi")
+    (program,) = until(lambda: pids_of(sleep), "the job")
+    supervisor = service.host.process.pid
+    (init,) = (pid for pid in descendants_of(supervisor) if program in children_of(pid))
+    for pid in (service.relay(), init):
+        refusals = 0
+        for sock in sockets_to_supervisor(supervisor, pid):
+            with pytest.raises(PermissionError):
+                socket.send_fds(sock, [b"x"], [0])
+            refusals += 1
+        assert refusals >= 2
 
 
 def test_bytes_arrive_intact_both_ways_past_a_slow_reader_and_a_half_close(mcp, echo):

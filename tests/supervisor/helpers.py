@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import socket
 import tarfile
 
@@ -14,6 +15,8 @@ from jaild.protocol import envelope
 from jaild.protocol.framing import BlockingChannel
 
 SMALL = '[limits]\nworkspace = "64MiB"\n'
+_KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+can_refuse_descriptors = pytest.mark.skipif(_KERNEL < (6, 16), reason="an earlier kernel cannot refuse them")
 
 _ANSWER = msgspec.msgpack.Decoder(envelope.Chunk | envelope.Reply | envelope.Refusal)
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 
 from jaild import accounts
 from jaild.errors import JaildError
+from jaild.linux.sockets import refuse_descriptors
 
 _FIRST_PASSED_FD = 3
-_SO_PASSRIGHTS = 83
 
 
 @contextmanager
@@ -19,11 +19,11 @@ def listening(path: str) -> Iterator[socket.socket]:
     if os.environ.pop("LISTEN_PID", "") == str(os.getpid()) and os.environ.pop("LISTEN_FDS", "0") != "0":
         os.set_inheritable(_FIRST_PASSED_FD, False)
         with socket.socket(fileno=_FIRST_PASSED_FD) as listener:
-            _refuse_descriptors(listener)
+            refuse_descriptors(listener)
             yield listener
         return
     with socket.socket(socket.AF_UNIX) as listener:
-        _refuse_descriptors(listener)
+        refuse_descriptors(listener)
         try:
             os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
             _remove_stale(path)
@@ -41,12 +41,6 @@ def listening(path: str) -> Iterator[socket.socket]:
             with suppress(FileNotFoundError):
                 if os.lstat(path).st_ino == inode:
                     os.unlink(path)
-
-
-def _refuse_descriptors(listener: socket.socket) -> None:
-    """Even dropping one can block, as the last close of a lingering socket does. Each connection inherits this."""
-    with suppress(OSError):  # before Linux 6.16
-        listener.setsockopt(socket.SOL_SOCKET, _SO_PASSRIGHTS, 0)
 
 
 def _remove_stale(path: str) -> None:

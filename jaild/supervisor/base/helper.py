@@ -10,6 +10,7 @@ import subprocess
 import trio
 
 from jaild import locations
+from jaild.linux.sockets import guarded_pair
 from jaild.protocol.channel import Channel
 from jaild.protocol.framing import ProtocolError
 from jaild.supervisor.base.tasks import log
@@ -19,6 +20,8 @@ LOST = (OSError, EOFError, ProtocolError, trio.ClosedResourceError)  # it did no
 
 class Helper:
     """Starts the process when it is first needed, and again once it has ended. Use it with `aclosing`."""
+
+    sends_descriptors = False
 
     def __init__(self, module: str, env: dict[str, str] | None = None, least_life: float = 0) -> None:
         self._module, self._env, self._least_life = module, env or {}, least_life
@@ -58,7 +61,7 @@ class Helper:
             log.warning("%s ended with status %s; starting it again", self._module, process.returncode)
         await trio.sleep_until(self._next_start)
         self._next_start = trio.current_time() + self._least_life
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair() if self.sends_descriptors else guarded_pair()
         with ours, theirs:
             process = await trio.lowlevel.open_process(
                 locations.python_command(self._module, str(theirs.fileno())),

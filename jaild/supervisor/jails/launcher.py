@@ -7,6 +7,8 @@ from jaild.supervisor.jails.parent import Parent
 
 
 class Launcher(Helper):
+    sends_descriptors = True
+
     def __init__(self) -> None:
         super().__init__("jaild.supervisor.launcher.process")
         self._parent: Parent | None = None

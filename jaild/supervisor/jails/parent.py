@@ -11,6 +11,7 @@ import trio
 
 from jaild.errors import JaildError
 from jaild.linux.files import read
+from jaild.linux.sockets import refuse_descriptors
 from jaild.protocol.channel import Channel
 from jaild.protocol.envelope import Refusal
 from jaild.protocol.orders import Ready
@@ -53,6 +54,7 @@ class Parent:
                         async with self._turn:
                             await self.channel.send(request, [theirs.fileno()])
                 pidfd = await _descriptor(ours)
+                refuse_descriptors(ours.socket)
         except LOST:
             raise _lost() from None
         except trio.TooSlowError:

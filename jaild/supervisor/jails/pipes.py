@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import trio
 
+from jaild.linux.sockets import guarded_pair
 from jaild.protocol.channel import Channel
 
 READ_SIZE = 1 << 16
@@ -79,7 +80,7 @@ class Pipes:
 
 
 def _pair() -> tuple[int, int]:
-    ours, theirs = socket.socketpair()
+    ours, theirs = guarded_pair()
     ours.setblocking(False)
     theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
     return ours.detach(), theirs.detach()

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import trio
 
+from jaild.linux.sockets import guarded_pair
 from jaild.protocol.channel import Channel
 from jaild.protocol.relay import MAX_MESSAGE, Rules
 from jaild.supervisor.base.helper import LOST, Helper
@@ -33,7 +34,7 @@ class Relay(Helper):
     def open_channel(self, rules: Rules, serve: Callable[[Channel], Awaitable[None]]) -> Channel | None:
         """Hand the relay a jail, unless it cannot take one now. Never waits."""
         with suppress(*LOST):
-            ours, theirs = socket.socketpair()
+            ours, theirs = guarded_pair()
             with ours, theirs:
                 if (relay := self.channel()) and relay.offer(rules, [theirs.fileno()]):
                     self._nursery.start_soon(serve, channel := Channel(ours.dup(), MAX_MESSAGE))

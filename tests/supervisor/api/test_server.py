@@ -1,7 +1,5 @@
 """One client cannot stall the supervisor."""
 
-import os
-import re
 import socket
 import time
 from contextlib import ExitStack
@@ -10,10 +8,8 @@ import msgspec
 import pytest
 
 from jaild.protocol import envelope, framing, operations
-from tests.supervisor.helpers import ask, connect
+from tests.supervisor.helpers import ask, can_refuse_descriptors, connect
 from tests.support import JAILD, Host, until
-
-KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def request(operation):
@@ -30,7 +26,7 @@ def test_input_that_arrives_while_a_reply_waits_stalls_no_one(host, mcp):
             mcp.sh("sleep 0.3; echo 1").prints("1\n")
 
 
-@pytest.mark.skipif(KERNEL < (6, 16), reason="an earlier kernel cannot refuse them")
+@can_refuse_descriptors
 def test_a_client_cannot_hand_the_supervisor_a_descriptor(host):
     with socket.socket(socket.AF_UNIX) as sock, socket.socket() as unwanted:
         sock.connect(host.socket)
