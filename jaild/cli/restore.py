@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Restore the backup in DIR: all of it, or nothing.
 
-    A service that already holds workspaces is refused without --replace.
+    A service that already holds workspaces or snapshots is refused without --replace.
     """
     if state_dir and context.get_parameter_source("socket") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --socket for a running supervisor or --state-dir for none, not both.")

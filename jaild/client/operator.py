@@ -1,9 +1,10 @@
 """What an operator does to a tenant or the whole service: jails, tokens, reports, workspaces, users and backups."""
 
+import io
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -13,6 +14,7 @@ from jaild.client.requester import NOTHING, Requester
 from jaild.errors import JaildError
 from jaild.protocol import operations as op
 from jaild.protocol.cluster import GetLinkKey
+from jaild.protocol.framing import MAX_FRAME
 from jaild.protocol.results import Catalog, JailInfo, PackedImage, Reading, SavedWorkspace, TokenInfo, WorkspaceInfo
 
 Writer = Callable[[bytes], Awaitable[object]]
@@ -132,7 +134,25 @@ class OperatorMethods(Requester):
 
     async def restore(self, catalog: Catalog, images: AsyncIterable[bytes], *, replace: bool = False) -> None:
         """`images` is what `back_up_image` wrote, joined in the catalog's order. It restores all or nothing."""
-        await self._request(op.Restore(catalog, replace), NOTHING, images)
+        operation = op.Restore(catalog, replace)
+        if len(msgspec.msgpack.encode(catalog)) > MAX_FRAME // 2:
+            listing = msgspec.msgpack.encode(catalog.workspaces)
+            operation = op.Restore(msgspec.structs.replace(catalog, workspaces=[]), replace, len(listing))
+            images = _Joined(listing, images)
+        await self._request(operation, NOTHING, images)
+
+
+class _Joined:
+    """No generator, which would have to be closed while a SyncClient's thread may still be in it."""
+
+    def __init__(self, first: bytes, rest: AsyncIterable[bytes]) -> None:
+        self._first, self._rest = io.BytesIO(first), aiter(rest)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        return self._first.read(1 << 20) or await anext(self._rest)
 
 
 def _into(write: Writer) -> Sink:

@@ -247,3 +247,5 @@ class Restore(Operation):
 
     catalog: Catalog
     replace: bool = False
+    # The length of the catalog's `workspaces`, as MessagePack, if they do not fit a frame and come before the images.
+    listing: Annotated[int, Meta(ge=0, le=128 << 20)] = 0

@@ -28,6 +28,7 @@ _FRAME_SECONDS = 60  # to finish a frame once it has begun, and to take a reply
 
 MESSAGE: msgspec.msgpack.Decoder[Request | Chunk | Resize] = msgspec.msgpack.Decoder(Request | Chunk | Resize)
 _PEER = msgspec.msgpack.Decoder(Peer)
+_TOO_MANY = "The answer is over the 20 MiB limit. Ask for less, or delete some of what it would list."
 _CUT_OFF = "The service was stopping, and cut this off. It may have done part of its work: check, and retry."
 
 
@@ -195,7 +196,9 @@ class _Connection:
             return Refusal("unavailable", "The supervisor is from another release of jaild. Restart both sides.")
         try:
             result = await table.serve(self._server.service, self._server.load, self._peer, request, client)
-            return Reply(msgspec.Raw(msgspec.msgpack.encode(result)))
+            if len(encoded := msgspec.msgpack.encode(result)) > framing.MAX_FRAME - 64:
+                return Refusal("too_large", _TOO_MANY)
+            return Reply(msgspec.Raw(encoded))
         except JaildError as error:
             if error.code == "sandbox_error":
                 log.error("%r", error.message)

@@ -130,6 +130,52 @@ async def test_restore_replaces_a_service_in_use_only_when_told_to(target, backu
             await client.with_token(token).identify()
 
 
+async def test_restore_spares_the_snapshots_of_a_service_that_has_nothing_else(backup):
+    with Host(SMALL) as host:
+        async with host.client() as client:
+            sandbox = await client.create_sandbox(60, user="al")
+            await client.create_snapshot("kept", user="al", workspace=sandbox.name)
+            await client.delete_workspace(sandbox.name, user="al")
+            assert not any(each.host_bytes for each in await client.workspaces())
+            fails(host.cli("restore", backup), "--replace")
+            assert [each.snapshots for each in await client.workspaces()] == [1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", ["restore", "purge"])
+def test_an_old_image_that_is_still_held_does_not_hide_what_was_done(backup, command):
+    with Host(SMALL) as host:
+        succeeds(host.cli("run", "--user", "old", "-l", "sh", "-c", "true"))
+        host.stop()
+        host.start()
+        (image,) = host.state.glob("workspaces/*.img")
+        with image.open() as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            if command == "restore":
+                succeeds(host.cli("restore", backup, "--replace"))
+            else:
+                fails(host.cli("user", "purge", "old"), "is purged, but")
+        host.stop()
+        host.log.write_text("")  # the deletion's traceback
+        host.start()
+        assert '"old"' not in succeeds(host.cli("workspace", "list", "--json"))
+        assert not image.exists()
+
+
+def test_an_index_that_does_not_fit_one_message_is_restored_and_its_backup_is_refused_by_name(backup, tmp_path):
+    def add_users(manifest):
+        listed, first = manifest["index"]["workspaces"], 0x7000_0000
+        uids = set(range(first, first + 70_000)) - {each["uid"] for each in listed}
+        listed += [{"tenant": "t" * 128, "user": f"{uid:0128}", "uid": uid, "created": 1} for uid in uids]
+
+    _edit(large := shutil.copytree(backup, tmp_path / "large"), add_users)
+    with Host(SMALL) as host:
+        assert int(succeeds(host.cli("restore", large)).split()[1]) >= 70_000
+        assert succeeds(host.cli("run", "--user", "saved", "-l", "sh", "-c", "tail -1 data")) == "99999\n"
+        fails(host.cli("restore", large), "--replace")
+        fails(host.cli("backup", tmp_path / "again"), "over the 20 MiB limit")
+
+
 def _last_image(folder):
     return max(folder.glob("*.packed"), key=lambda path: int(path.stem.split("-")[1]))
 

@@ -8,16 +8,19 @@ import msgspec
 import trio
 
 from jaild.errors import JaildError, quote
+from jaild.protocol import framing
 from jaild.protocol.identity import MAIN, check_label, check_name
 from jaild.protocol.operations import Restore
 from jaild.protocol.results import Catalog, SavedWorkspace
 from jaild.protocol.sandboxes import Terms
 from jaild.supervisor.api.call import Call, Service
 from jaild.supervisor.api.handlers.backups import require_whole_service
-from jaild.supervisor.base.tasks import in_thread
+from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.images import explained
 from jaild.supervisor.storage.packing import unpack
+
+_LISTING = msgspec.msgpack.Decoder(list[SavedWorkspace])
 
 
 @dataclass
@@ -30,9 +33,9 @@ class Arrival:
 
 
 async def restore(call: Call, operation: Restore) -> None:
-    service, catalog = call.service, msgspec.structs.replace(operation.catalog, workspaces=operation.catalog.present())
-    count = len(catalog.workspaces)
     require_whole_service(call)
+    service, catalog = call.service, await _catalog(call, operation)
+    count = len(catalog.workspaces)
     with call.trail.audited("restore", replace=operation.replace, workspaces=count), explained("restore"):
         check_names(catalog.workspaces)
         _check_uids(service, catalog)
@@ -43,6 +46,18 @@ async def restore(call: Call, operation: Restore) -> None:
             await _require_vacancy(service, operation)
             new.replaced = await service.index.users.restore(catalog, new.numbers, new.terms, operation.replace)
             await service.sandboxes.recall()
+
+
+async def _catalog(call: Call, operation: Restore) -> Catalog:
+    catalog, listing = operation.catalog, bytearray()
+    while (left := operation.listing - len(listing)) and (data := await call.client.receive(left)):
+        listing += data
+    if operation.listing:
+        try:
+            catalog.workspaces = framing.decode(listing, _LISTING)
+        except framing.ProtocolError:
+            raise _damaged("its list of workspaces cannot be read") from None
+    return msgspec.structs.replace(catalog, workspaces=catalog.present())
 
 
 @asynccontextmanager
@@ -62,8 +77,9 @@ async def received(call: Call, workspaces: list[SavedWorkspace]) -> AsyncIterato
             raise _damaged("it holds more data than its manifest lists")
         yield arrival
     finally:
-        with trio.CancelScope(shield=True):
-            await delete_discarded(service.index, service.images, service.outputs, arrival.numbers + arrival.replaced)
+        with trio.CancelScope(shield=True):  # a failure here must not pass for the restore's; the next start retries
+            unwanted = arrival.numbers + arrival.replaced
+            await contained(delete_discarded, service.index, service.images, service.outputs, unwanted)
 
 
 def _terms(preface: bytes) -> Terms:
@@ -107,11 +123,12 @@ async def _require_vacancy(service: Service, operation: Restore) -> None:
     if operation.replace:
         return
     workspaces = (await service.index.workspaces()).values()
-    if held := await in_thread(lambda: sum(bool(service.images.stat(each.image)) for each in workspaces)):
+    held = await in_thread(lambda: sum(bool(service.images.stat(each.image)) for each in workspaces))
+    if held := held + len(await service.index.snapshot_images()):
         raise JaildError(
             "conflict",
-            f"This service already holds workspaces ({held}), so nothing was restored. Pass --replace to discard "
-            "them and their tokens, or restore into an empty state directory.",
+            f"This service already holds workspaces or snapshots ({held}), so nothing was restored. Pass --replace to "
+            "discard them and their tokens, or restore into an empty state directory.",
         )
 
 

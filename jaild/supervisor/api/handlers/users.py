@@ -2,6 +2,7 @@
 
 import trio
 
+from jaild.errors import JaildError, quote
 from jaild.protocol.operations import DisableUser, EnableUser, PurgeUser
 from jaild.supervisor.api.call import Call
 from jaild.supervisor.storage.discarded import delete_discarded
@@ -33,4 +34,8 @@ async def purge(call: Call, operation: PurgeUser) -> None:
                 if not (seen or service.index.users.is_known(who)):
                     service.index.require(who)  # a mistyped name must not pass for a purge
                 discarded = await service.index.users.purge(who)
-                await delete_discarded(service.index, service.images, service.outputs, discarded)
+                try:
+                    await delete_discarded(service.index, service.images, service.outputs, discarded)
+                except (JaildError, OSError) as error:
+                    problem = f"The user is purged, but their files are still on the disk ({quote(str(error))})"
+                    raise JaildError("busy", f"{problem}. Restart the supervisor, which deletes them.") from None
