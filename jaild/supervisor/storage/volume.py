@@ -33,7 +33,7 @@ class Volume:
         self.image, self.mount_point, self.uid = image, mount_point, uid
         self._own: set[str] = set()
         self.claims_ended = 0  # counted by whoever lets it be written
-        self._cloneable, self._sync_failed = cloneable, False
+        self._cloneable, self._aborted = cloneable, False
         os.makedirs(mount_point, exist_ok=True)
         self.device = self._mount()
         try:
@@ -154,15 +154,23 @@ class Volume:
     def aborted(self) -> bool:
         """After the host's disk fails a write, the mount still claims to be writable; only this count moves.
 
-        It moves at the next change to the filesystem, which a paused writer does not make.
+        It moves at the next change to the filesystem, which a paused writer does not make. After the unmount, which
+        runs in a thread, the count is gone or is another volume's, so the last answer stands.
         """
-        return self._sync_failed or read(self._errors) != self._errors_at_mount
+        try:
+            moved = read(self._errors) != self._errors_at_mount
+        except OSError:
+            if self._root >= 0:
+                raise
+        if self._root >= 0 and moved:
+            self._aborted = True
+        return self._aborted
 
     def sync(self) -> None:
         try:
             linux.syncfs(self._root)
         except OSError:
-            self._sync_failed = True
+            self._aborted = True
             raise
 
     def unmount(self) -> None:

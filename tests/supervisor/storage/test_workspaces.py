@@ -233,3 +233,14 @@ def test_an_image_made_ahead_serves_one_user_and_only_at_its_own_size():
         host.kill()
         host.start()
         host.mcp().sh("cat f", user_id="second").prints("second\n")
+
+
+async def test_a_download_that_outlasts_its_session_asks_nothing_of_the_unmounted_volume():
+    with Host() as host:
+        async with host.client() as client:
+            await client.write_file("file", "kept", user="al")
+            async with client.open_file("file", user="al"):
+                await client.stop_session(user="al")
+                until(lambda: not host.loop_devices(), "the unmount")
+            assert (await client.read_file("file", user="al")).data == b"kept"
+        assert "Traceback" not in host.log.read_text()
