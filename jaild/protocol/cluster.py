@@ -94,7 +94,7 @@ class StopUser(UserOperation, kw_only=True):
 
 
 class AdoptUser(UserOperation, kw_only=True):
-    """-> None. As Restore, for one user who has nothing here. `invalid_argument` means that what came is damaged."""
+    """-> None, or how what came is damaged, and then nothing is taken. As Restore, for a user who has nothing here."""
 
     workspaces: list[SavedWorkspace]
 

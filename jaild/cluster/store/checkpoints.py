@@ -159,10 +159,8 @@ class Checkpoints:
             joined.close()
 
         operation = AdoptUser(user=who.user, workspaces=[image.saved for image in checkpoint.images])
-        try:
-            async with self._loading, alongside(join) as nursery:
-                await self._supervisor.tell(operation, who.tenant, OwnLink(source=source))
-        except JaildError as error:
-            if error.code == "invalid_argument":
-                raise Damaged.because(error.message) from None
-            raise
+        answer: Any = str | None
+        async with self._loading, alongside(join) as nursery:
+            damage = await self._supervisor.ask(operation, answer, who.tenant, OwnLink(source=source))
+        if damage:
+            raise Damaged.because(damage)

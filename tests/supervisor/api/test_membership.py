@@ -12,6 +12,7 @@ from jaild.protocol import envelope, files
 from jaild.protocol import operations as op
 from jaild.protocol import sandboxes as box
 from jaild.protocol.framing import BlockingChannel
+from jaild.protocol.results import PackedImage, SavedWorkspace
 from tests.supervisor.helpers import SMALL, ask, ask_on, connect, refused
 from tests.support import Host, until
 
@@ -109,13 +110,14 @@ def test_only_root_in_a_hosts_own_tenant_runs_code_without_a_lease(member, agent
 
 
 def test_no_sandbox_times_out_while_another_host_may_have_extended_it(agent, name):
-    ends = agent(box.CreateSandbox(user=name, seconds=1))["ends"]
+    sandbox = agent(box.CreateSandbox(user=name, seconds=600))["name"]
+    ends = agent(box.ResumeSandbox(user=name, name=sandbox, seconds=3, shorten=True))["ends"]
     agent(lease(0))
     time.sleep(max(0, ends - time.time()) + 0.5)
+    renewed = time.monotonic()
     agent(lease(100))
-    time.sleep(0.5)
-    assert agent(box.ListSandboxes(user=name))
     until(lambda: not agent(box.ListSandboxes(user=name)), "its time-out")
+    assert time.monotonic() - renewed >= 2  # which the agent has, to set aside the users that it has lost
 
 
 def stamp_of(agent, user):
@@ -142,8 +144,38 @@ def test_a_stamp_does_not_rest_before_a_cancelled_calls_last_write(member, agent
     with introduced(member) as sock:
         begin(sock, op.Run(user=name, code=CLOCK_WRITER, stream=True)).receive(msgspec.msgpack.Decoder(envelope.Chunk))
     stamp, at_rest = stamp_of(agent, name), time.time_ns()
-    while time.time_ns() < at_rest + 0.3e9:
+    while True:
+        asked = time.time_ns()
         if (newer := stamp_of(agent, name)) != stamp:
             stamp, at_rest = newer, time.time_ns()
+        elif asked > at_rest + 0.3e9:
+            break
     clock = msgspec.msgpack.decode(agent(op.ReadFiles(user=name, request=files.ReadFile("clock"))))["data"]
     assert int(clock) < at_rest
+
+
+def adoption_of_a_copy(agent, member, user):
+    """The operation for a user who has been deleted, and the image that goes with it."""
+    agent(op.Run(user=user, code=b"echo kept >file"))
+    saved = msgspec.convert(agent(many.ListHoldings(user=user))[0]["saved"], SavedWorkspace)
+    with introduced(member) as sock:
+        packed, image = ask_on(sock, op.BackUpImage(user=user, uid=saved.uid))
+    saved.image = msgspec.convert(packed, PackedImage)
+    agent(many.RetireUser(user=user, into=None))
+    return many.AdoptUser(user=user, workspaces=[saved]), image
+
+
+def test_an_adoption_answers_with_the_damage_that_it_found_and_takes_nothing(member, agent, name):
+    adoption, image = adoption_of_a_copy(agent, member, name)
+    assert "checksum" in agent(adoption, upload=image[:-1] + bytes([image[-1] ^ 1]))
+    assert not agent(many.ListHoldings(user=name))
+    assert agent(adoption, upload=image) is None
+    assert agent(many.ListHoldings(user=name))
+
+
+@pytest.mark.long
+def test_an_adoption_whose_images_stall_is_refused_and_not_called_damaged(member, agent, name):
+    adoption, _ = adoption_of_a_copy(agent, member, name)
+    agent(lease(200))
+    with refused("invalid_argument", "No data moved"):
+        agent(adoption)

@@ -87,7 +87,15 @@ async def stop_user(call: Call, operation: op.StopUser) -> None:
     await call.service.sessions.interrupt(operation.cause, call.caller.who(operation))
 
 
-async def adopt_user(call: Call, operation: op.AdoptUser) -> None:
+async def adopt_user(call: Call, operation: op.AdoptUser) -> str | None:
+    try:
+        await _adopt(call, operation)
+    except restore.Damaged as damage:
+        return damage.how
+    return None
+
+
+async def _adopt(call: Call, operation: op.AdoptUser) -> None:
     service, who, saved = call.service, call.caller.who(operation), operation.workspaces
     with call.trail.audited("user_adopt", who, workspaces=len(saved)), explained("move"):
         if any((each.tenant, each.user) != who for each in saved):

@@ -23,6 +23,12 @@ from jaild.supervisor.storage.packing import unpack
 _LISTING = msgspec.msgpack.Decoder(list[SavedWorkspace])
 
 
+class Damaged(JaildError):
+    def __init__(self, how: str) -> None:
+        super().__init__("invalid_argument", f"The backup is damaged: {how}. Nothing was restored. Use another backup.")
+        self.how = how
+
+
 @dataclass
 class Arrival:
     """Images that are whole, and not yet in force."""
@@ -56,7 +62,7 @@ async def _catalog(call: Call, operation: Restore) -> Catalog:
         try:
             catalog.workspaces = framing.decode(listing, _LISTING)
         except framing.ProtocolError:
-            raise _damaged("its list of workspaces cannot be read") from None
+            raise Damaged("its list of workspaces cannot be read") from None
     return msgspec.structs.replace(catalog, workspaces=catalog.present())
 
 
@@ -69,12 +75,12 @@ async def received(call: Call, workspaces: list[SavedWorkspace]) -> AsyncIterato
             if saved.image:
                 async with service.images.draft(saved.image.length) as draft:
                     if (preface := await unpack(saved.image, call.client.receive, draft)) is None:
-                        raise _damaged(f"the image of {quote(saved.user)} does not match its checksum")
+                        raise Damaged(f"the image of {quote(saved.user)} does not match its checksum")
                     if preface:
                         arrival.terms[number] = _terms(preface)
                     await service.images.replace(number, draft)
         if await call.client.receive(1):
-            raise _damaged("it holds more data than its manifest lists")
+            raise Damaged("it holds more data than its manifest lists")
         yield arrival
     finally:
         with trio.CancelScope(shield=True):  # a failure here must not pass for the restore's; the next start retries
@@ -86,7 +92,7 @@ def _terms(preface: bytes) -> Terms:
     try:
         return msgspec.json.decode(preface, type=Terms)
     except (msgspec.DecodeError, UnicodeError):
-        raise _damaged("a sandbox's terms cannot be read") from None
+        raise Damaged("a sandbox's terms cannot be read") from None
 
 
 def _check_uids(service: Service, catalog: Catalog) -> None:
@@ -110,13 +116,13 @@ def check_names(listed: list[SavedWorkspace]) -> None:
     workspaces = [each for each in listed if each.snapshot is None]
     names = {(each.tenant, each.user, each.snapshot or (each.name,)) for each in listed}
     if len(names) < len(listed) or len({each.uid for each in workspaces}) < len(workspaces):
-        raise _damaged("it lists a user or a uid twice, or a user's workspace or snapshot")
+        raise Damaged("it lists a user or a uid twice, or a user's workspace or snapshot")
     users = set()
     for saved in listed:
         if (saved.name, saved.snapshot) == (MAIN, None):
             users.add((saved.tenant, saved.user))
         elif (saved.tenant, saved.user) not in users:
-            raise _damaged(f"it does not list the main workspace of {quote(saved.user)} before the rest")
+            raise Damaged(f"it does not list the main workspace of {quote(saved.user)} before the rest")
 
 
 async def _require_vacancy(service: Service, operation: Restore) -> None:
@@ -130,7 +136,3 @@ async def _require_vacancy(service: Service, operation: Restore) -> None:
             f"This service already holds workspaces or snapshots ({held}), so nothing was restored. Pass --replace to "
             "discard them and their tokens, or restore into an empty state directory.",
         )
-
-
-def _damaged(how: str) -> JaildError:
-    return JaildError("invalid_argument", f"The backup is damaged: {how}. Nothing was restored. Use another backup.")
