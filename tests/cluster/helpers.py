@@ -32,7 +32,7 @@ def described(host, user):
 
 
 def owner_of(host, user):
-    return described(host, user).host
+    return until(lambda: described(host, user), "that host to hear of the user").host
 
 
 def status_of(host, **options):

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from jaild.protocol.cluster import GetStanding
 from tests.cluster.helpers import checkpointed, described, exported, owner_of, refusal, status_of, user_on
 from tests.cluster.rig.cluster import Cluster
+from tests.supervisor.helpers import ask
 from tests.support import pids_of, unique_sleep, until
 
 
@@ -19,6 +21,10 @@ def edited(path, old, new):
         yield
     finally:
         path.write_text(original)
+
+
+def wait_until_alone(host):
+    until(lambda: not ask(host, GetStanding())[0]["attached"], "its agent to let go")
 
 
 def test_hosts_join_with_their_users_and_tokens_and_the_last_to_leave_has_them_all():
@@ -42,6 +48,7 @@ def test_hosts_join_with_their_users_and_tokens_and_the_last_to_leave_has_them_a
         assert "'both'" in b.cli("cluster", "join").stderr
         assert on_b.read_file("file", user="both").data == b"on b"
         assert "set aside: 1" in b.succeed("cluster", "join", "--set-aside")
+        cluster.wait_until_serving()
         b.http.call(token, "read_file", filepath="file").has(content="alice's")
         assert on_b.read_file("file", user="both").data == b"on a"
         assert "disabled" in refusal(on_a.read_file, "file", user="bob").message
@@ -51,10 +58,12 @@ def test_hosts_join_with_their_users_and_tokens_and_the_last_to_leave_has_them_a
         assert "set aside" in b.cli("cluster", "leave").stderr
         assert "did you mean 'a'" in b.cli("cluster", "leave", "aa").stderr
         b.succeed("cluster", "leave", "a")
-        until(lambda: not on_a.identify().clustered, "the host to be on its own")
+        wait_until_alone(a)
+        assert not on_a.identify().clustered
         a.http.post(token, "list_files").refused(401)
         assert "keeps every user" in b.succeed("cluster", "leave")
-        until(lambda: not on_b.identify().clustered, "the host to be on its own")
+        wait_until_alone(b)
+        assert not on_b.identify().clustered
         assert not any(cluster.etcd.contents().values())  # a change that was on its way may leave its empty mark
         cluster.etcd.stop()
         b.http.call(token, "read_file", filepath="file").has(content="alice's")

@@ -5,6 +5,7 @@ import os
 import pwd
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -57,12 +58,12 @@ def remote(cluster):
 
 
 def test_every_front_end_reaches_the_same_workspace_and_context(cluster, user):
-    token = cluster.token(user)
+    token, before = cluster.token(user), {host: set(host.loop_devices()) for host in cluster}
     for count, host in enumerate([*cluster, cluster], 1):
         host.http.call(token, "run_shell_command", command="echo x >> log; wc -l < log").prints(f"{count}\n")
         code = "n = globals().get('n', 0) + 1; n"
         host.http.call(token, "execute_code", language="python", code=code, context="kept").prints(f"{count}\n")
-    assert [bool(host.loop_devices()) for host in cluster] == [True, False, False]
+    assert [bool(set(host.loop_devices()) - before[host]) for host in cluster] == [True, False, False]
 
 
 def test_a_user_who_first_calls_everywhere_at_once_gets_one_owner(cluster):
@@ -240,7 +241,10 @@ def test_the_agent_has_no_privilege_and_root_no_network_socket(cluster):
         assert (int(status["CapPrm"], 16), status["NoNewPrivs"]) == (0, "1")
         process = Path(f"/proc/{host.supervisor.pid}")
         tcp = {f"socket:[{line.split()[9]}]" for line in (process / "net/tcp").read_text().splitlines()[1:]}
-        assert tcp and not tcp & {os.path.realpath(fd).rpartition("/")[2] for fd in (process / "fd").iterdir()}
+        assert tcp
+        for fd in (process / "fd").iterdir():
+            with suppress(FileNotFoundError):
+                assert os.readlink(fd) not in tcp
 
 
 def test_calls_go_on_while_etcd_is_paused_for_less_than_the_lease(cluster, user):
