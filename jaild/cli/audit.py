@@ -58,6 +58,6 @@ def _row(entry: dict[str, Any]) -> list[str]:
     when = f"{datetime.fromtimestamp(entry.pop('time'), UTC):%Y-%m-%d %H:%M:%S}"
     cells = [entry.pop(column, None) or "-" for column in _COLUMNS]
     entry |= entry.pop("usage", None) or {}
-    if "sha256" in entry:
+    if entry.get("sha256"):
         entry["sha256"] = entry["sha256"][:12]
     return [when, *cells, " ".join(f"{key}={value}" for key, value in entry.items() if value is not None)]

@@ -60,3 +60,13 @@ def test_each_command_acts_on_the_workspace_that_it_names(host, jaild, forked, u
     jaild("workspace", "delete", "other", "--user", user)
     gone = host.cli("snapshot", "list", "--user", user, "--workspace", "other")
     assert gone.returncode == 1 and "fork" in gone.stderr
+
+
+@pytest.mark.parametrize("table", ["audit", "ps", "workspace list", "snapshot list --user {user}"])
+def test_each_table_shows_a_sandbox_that_was_reached_without_a_command(jaild, host, user, table):
+    with SyncClient(host.socket) as client:
+        sandbox = client.create_sandbox(60, user=user)
+        client.create_snapshot("base", user=user, workspace=sandbox.name)
+        with client.connect_sandbox(sandbox.name, sandbox.key):
+            assert sandbox.name in jaild(*table.format(user=user).split())
+        client.delete_workspace(sandbox.name, user=user)
