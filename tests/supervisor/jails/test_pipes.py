@@ -74,7 +74,7 @@ def test_large_input_arrives_whole_while_output_flows(mcp):
 
 
 def test_no_output_is_lost_on_a_host_with_large_socket_buffers(tmp_path):
-    made = "    ours, theirs = socket.socketpair()\n"
+    made = "    ours, theirs = guarded_pair()\n"
     as_wmem_default_would = made + "    theirs.setsockopt(socket.SOL_SOCKET, 32, 8 << 20)  # SO_SNDBUFFORCE\n"
     with Host(command=altered_jaild(tmp_path, [Edit("supervisor/jails/pipes.py", made, as_wmem_default_would)])) as own:
         own.mcp().sh("head -c 20000000 /dev/zero").has(status="ok", stdoutBytes=20_000_000)
