@@ -44,11 +44,17 @@ async def pack(image: Image, send: Callable[[bytes], Awaitable[None]], preface: 
     return PackedImage(size=size, length=length, sha256=digest.hexdigest(), suspect=image.suspect, preface=len(preface))
 
 
+async def take(receive: Callable[[int], Awaitable[bytes]], length: int) -> bytes:
+    """The stream's next `length` bytes, or fewer if it ends."""
+    taken = bytearray()
+    while len(taken) < length and (data := await receive(length - len(taken))):
+        taken += data
+    return bytes(taken)
+
+
 async def unpack(packed: PackedImage, receive: Callable[[int], Awaitable[bytes]], draft: Image) -> bytes | None:
     """Returns the preface, or None unless exactly what `pack` made arrives."""
-    preface = b""
-    while len(preface) < packed.preface and (data := await receive(packed.preface - len(preface))):
-        preface += data
+    preface = await take(receive, packed.preface)
     digest, left, buffer = hashlib.sha256(preface), packed.length - len(preface), bytearray()
 
     def write(data: bytes) -> bool:

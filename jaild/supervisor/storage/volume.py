@@ -158,13 +158,15 @@ class Volume:
         runs in a thread, the count is gone or is another volume's, so the last answer stands.
         """
         try:
-            moved = read(self._errors) != self._errors_at_mount
+            if read(self._errors) != self._errors_at_mount and self._is_mounted():
+                self._aborted = True
         except OSError:
-            if self._root >= 0:
+            if self._is_mounted():
                 raise
-        if self._root >= 0 and moved:
-            self._aborted = True
         return self._aborted
+
+    def _is_mounted(self) -> bool:
+        return self._root >= 0
 
     def sync(self) -> None:
         try:

@@ -18,7 +18,7 @@ from jaild.supervisor.api.handlers.backups import require_whole_service
 from jaild.supervisor.base.tasks import contained, in_thread
 from jaild.supervisor.storage.discarded import delete_discarded
 from jaild.supervisor.storage.images import explained
-from jaild.supervisor.storage.packing import unpack
+from jaild.supervisor.storage.packing import take, unpack
 
 _LISTING = msgspec.msgpack.Decoder(list[SavedWorkspace])
 
@@ -55,10 +55,9 @@ async def restore(call: Call, operation: Restore) -> None:
 
 
 async def _catalog(call: Call, operation: Restore) -> Catalog:
-    catalog, listing = operation.catalog, bytearray()
-    while (left := operation.listing - len(listing)) and (data := await call.client.receive(left)):
-        listing += data
+    catalog = operation.catalog
     if operation.listing:
+        listing = await take(call.client.receive, operation.listing)
         try:
             catalog.workspaces = framing.decode(listing, _LISTING)
         except framing.ProtocolError:
@@ -129,8 +128,8 @@ async def _require_vacancy(service: Service, operation: Restore) -> None:
     if operation.replace:
         return
     workspaces = (await service.index.workspaces()).values()
-    held = await in_thread(lambda: sum(bool(service.images.stat(each.image)) for each in workspaces))
-    if held := held + len(await service.index.snapshot_images()):
+    with_files = await in_thread(lambda: sum(bool(service.images.stat(each.image)) for each in workspaces))
+    if held := with_files + len(await service.index.snapshot_images()):
         raise JaildError(
             "conflict",
             f"This service already holds workspaces or snapshots ({held}), so nothing was restored. Pass --replace to "
